@@ -1,0 +1,1 @@
+//! Keyleash's console pages.

@@ -1,0 +1,1 @@
+//! A credential broker and step-up authorization gateway for AI agents.

@@ -1,0 +1,1 @@
+//! Keyleash's policy file and decisions, with no I/O.
