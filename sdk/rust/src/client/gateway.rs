@@ -1,0 +1,147 @@
+//! An agent's side: tokens, and what they may know of themselves.
+
+use std::time::Duration;
+
+use http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Error;
+use super::transport::{Transport, malformed, segment};
+use crate::oauth::{ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, TOKEN_EXCHANGE};
+use crate::{AgentKey, ApprovalStatus, SelfInfo, TokenOptions, TokenReply};
+
+#[derive(Clone)]
+pub struct GatewayClient {
+    transport: Transport,
+}
+
+type Form = Vec<(&'static str, String)>;
+
+impl GatewayClient {
+    pub fn new(url: &str) -> Result<Self, Error> {
+        Self::with_certificate_name(url, None)
+    }
+
+    /// For a listener that is dialled by address, but whose certificate carries another name.
+    pub fn with_certificate_name(url: &str, name: Option<&str>) -> Result<Self, Error> {
+        Ok(Self { transport: Transport::new(url, name)? })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.transport.url
+    }
+
+    pub async fn start_task(&self, key: &AgentKey, options: &TokenOptions) -> Result<TokenReply, Error> {
+        self.token(as_agent(key), options).await
+    }
+
+    /// `ttl` is in seconds; without it the token lives as long as it first did.
+    pub async fn renew_task(
+        &self,
+        key: &AgentKey,
+        task_id: &str,
+        ttl: Option<u64>,
+    ) -> Result<TokenReply, Error> {
+        let mut form = as_agent(key);
+        form.push(("task_id", task_id.to_owned()));
+        self.token(form, &TokenOptions { ttl, ..TokenOptions::default() }).await
+    }
+
+    /// Mints a child of `parent`, for the agent that owns the token `actor` or else for the parent's own.
+    pub async fn delegate(
+        &self,
+        parent: &str,
+        actor: Option<&str>,
+        options: &TokenOptions,
+    ) -> Result<TokenReply, Error> {
+        let mut form = as_parent(parent);
+        if let Some(actor) = actor {
+            form.extend([
+                ("actor_token", actor.to_owned()),
+                ("actor_token_type", ACCESS_TOKEN_TYPE.to_owned()),
+            ]);
+        }
+        self.token(form, options).await
+    }
+
+    pub async fn renew_child(
+        &self,
+        parent: &str,
+        token_id: &str,
+        ttl: Option<u64>,
+    ) -> Result<TokenReply, Error> {
+        let mut form = as_parent(parent);
+        form.push(("token_id", token_id.to_owned()));
+        self.token(form, &TokenOptions { ttl, ..TokenOptions::default() }).await
+    }
+
+    /// Ends the token and all below it; for a root, its task.
+    pub async fn revoke(&self, token: &str) -> Result<(), Error> {
+        self.transport.call(Method::POST, "/oauth/revoke").form(&[("token", token)]).bytes().await.map(drop)
+    }
+
+    pub async fn whoami(&self, token: &str) -> Result<SelfInfo, Error> {
+        self.watch(token, Duration::ZERO).await
+    }
+
+    /// As [`Self::whoami`] after `wait`, or a refusal as soon as the token dies.
+    pub async fn watch(&self, token: &str, wait: Duration) -> Result<SelfInfo, Error> {
+        self.get_waiting("/v1/self", token, wait).await
+    }
+
+    /// Returns once the approval is no longer pending, or after `wait`.
+    pub async fn approval(&self, token: &str, id: &str, wait: Duration) -> Result<ApprovalStatus, Error> {
+        self.get_waiting(&format!("/v1/approvals/{}", segment(id)), token, wait).await
+    }
+
+    pub async fn ca_pem(&self) -> Result<String, Error> {
+        String::from_utf8(self.transport.call(Method::GET, "/ca.pem").bytes().await?.into())
+            .map_err(malformed)
+    }
+
+    /// Any other JSON call under `/v1/`.
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        token: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        self.transport.call(Method::POST, path).bearer(token).json(body).reply().await
+    }
+
+    async fn get_waiting<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        token: &str,
+        wait: Duration,
+    ) -> Result<T, Error> {
+        let path = format!("{path}?wait={}", wait.as_secs());
+        self.transport.call(Method::GET, &path).bearer(token).waiting(wait).reply().await
+    }
+
+    async fn token(&self, mut form: Form, options: &TokenOptions) -> Result<TokenReply, Error> {
+        form.extend((!options.scope.is_empty()).then(|| ("scope", options.scope.join(" "))));
+        form.extend(options.ttl.map(|ttl| ("ttl", ttl.to_string())));
+        form.extend(options.purpose.clone().map(|purpose| ("purpose", purpose)));
+        form.extend(options.sandbox.clone().map(|sandbox| ("sandbox", sandbox)));
+        form.extend(options.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
+        self.transport.call(Method::POST, "/oauth/token").form(&form).reply().await
+    }
+}
+
+fn as_agent(key: &AgentKey) -> Form {
+    vec![
+        ("grant_type", CLIENT_CREDENTIALS.to_owned()),
+        ("client_id", key.client_id.clone()),
+        ("client_secret", key.client_secret.clone()),
+    ]
+}
+
+fn as_parent(token: &str) -> Form {
+    vec![
+        ("grant_type", TOKEN_EXCHANGE.to_owned()),
+        ("subject_token", token.to_owned()),
+        ("subject_token_type", ACCESS_TOKEN_TYPE.to_owned()),
+    ]
+}

@@ -1,0 +1,84 @@
+//! Reading the audit log.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+/// Every filter that is set must match.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditQuery {
+    pub agent: Option<String>,
+    pub task: Option<String>,
+    pub token: Option<String>,
+    pub kind: Option<String>,
+    pub decision: Option<String>,
+    pub code: Option<String>,
+    pub service: Option<String>,
+    pub operation: Option<String>,
+    pub user: Option<String>,
+    /// Text anywhere in the record. It has no index, so a page may come back short, with a `next`.
+    pub text: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub newest_first: bool,
+    /// The `next` of the page before.
+    pub cursor: Option<u64>,
+    pub limit: Option<usize>,
+    /// Seconds to wait for a new record when there is none.
+    pub wait: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditPage {
+    /// Byte for byte as they were chained.
+    pub records: Vec<Box<RawValue>>,
+    /// The `seq` at which this page stopped looking.
+    pub next: u64,
+    /// Whether it looked to the end of the log.
+    pub complete: bool,
+}
+
+impl AuditPage {
+    pub fn parsed(&self) -> serde_json::Result<Vec<AuditRecord>> {
+        self.records.iter().map(|record| serde_json::from_str(record.get())).collect()
+    }
+}
+
+/// The fields that most records have; the others are in `rest`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditRecord {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub kind: String,
+    pub agent: Option<String>,
+    pub task_id: Option<String>,
+    pub token_id: Option<String>,
+    pub user: Option<String>,
+    pub method: Option<String>,
+    pub host: Option<String>,
+    pub path: Option<String>,
+    pub service: Option<String>,
+    pub operation: Option<String>,
+    pub decision: Option<String>,
+    pub code: Option<String>,
+    pub rule: Option<String>,
+    /// What happened, in a few words.
+    pub detail: Option<String>,
+    pub summary: Option<String>,
+    pub approval_id: Option<String>,
+    /// The upstream's.
+    pub status: Option<u16>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+/// What happened in one stretch of time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub start: Timestamp,
+    pub calls: u64,
+    pub refusals: u64,
+    pub approvals: u64,
+}

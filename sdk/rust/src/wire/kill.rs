@@ -1,0 +1,67 @@
+//! Ending tokens.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::OpenWork;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KillTarget {
+    Agent(String),
+    Task(String),
+    Token(String),
+    All,
+}
+
+impl fmt::Display for KillTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Agent(name) => write!(f, "agent {name}"),
+            Self::Task(id) => write!(f, "task {id}"),
+            Self::Token(id) => write!(f, "token {id}"),
+            Self::All => f.write_str("all agents"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kill {
+    pub target: KillTarget,
+    #[serde(default)]
+    pub reason: Option<String>,
+}
+
+/// What a kill ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KillReceipt {
+    pub target: KillTarget,
+    pub by: String,
+    pub reason: Option<String>,
+    pub time: Timestamp,
+    /// Tasks that ended whole.
+    pub tasks: Vec<String>,
+    pub tokens: Vec<String>,
+    /// What was cut.
+    #[serde(flatten)]
+    pub cut: OpenWork,
+    /// Approvals that will never run.
+    pub approvals: Vec<String>,
+    /// Agents whose client secret no longer works.
+    pub keys_cancelled: Vec<String>,
+    pub elapsed_ms: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Revive {
+    Agent(String),
+    All,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revived {
+    pub agents: Vec<String>,
+}

@@ -1,0 +1,17 @@
+//! What travels between Keyleash and its clients.
+
+mod admin;
+mod approval;
+mod audit;
+mod kill;
+pub mod oauth;
+mod problem;
+mod task;
+
+pub use admin::*;
+pub use approval::*;
+pub use audit::*;
+pub use kill::*;
+pub use oauth::{TokenOptions, TokenReply};
+pub use problem::*;
+pub use task::*;

@@ -1,0 +1,56 @@
+//! The OAuth endpoints' replies and names.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub const CLIENT_CREDENTIALS: &str = "client_credentials";
+pub const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+pub const ACCESS_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:access_token";
+pub const JWT_TYPE: &str = "urn:ietf:params:oauth:token-type:jwt";
+
+/// What a caller may choose about a new token.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TokenOptions {
+    /// Grants; none means all that the agent or the parent has.
+    pub scope: Vec<String>,
+    /// Seconds.
+    pub ttl: Option<u64>,
+    pub purpose: Option<String>,
+    /// For a task's root only.
+    pub labels: BTreeMap<String, String>,
+    /// How the launcher confines the agent: its own word, kept on record.
+    pub sandbox: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TokenReply {
+    pub access_token: String,
+    pub issued_token_type: String,
+    pub token_type: String,
+    /// Seconds.
+    pub expires_in: u64,
+    pub scope: String,
+    pub task_id: String,
+    pub token_id: String,
+}
+
+impl fmt::Debug for TokenReply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TokenReply")
+            .field("task_id", &self.task_id)
+            .field("token_id", &self.token_id)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An RFC 6749 error.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+    pub error_description: String,
+    /// Keyleash's own, more exact, code.
+    pub code: crate::Code,
+}
