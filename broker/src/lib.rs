@@ -1,1 +1,3 @@
 //! A credential broker and step-up authorization gateway for AI agents.
+
+pub mod sandbox;
