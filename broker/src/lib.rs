@@ -1,3 +1,4 @@
 //! A credential broker and step-up authorization gateway for AI agents.
 
 pub mod sandbox;
+pub mod scrub;
