@@ -22,13 +22,15 @@ Record = dict[str, Any]
 class Keyleash:
     """An initialised home whose listeners take free ports. `serve` starts the gateway."""
 
-    def __init__(self, folder: Path, listener_ca: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, listener_ca: Path | None = None, env: dict[str, str] | None = None
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.home = folder / "home"
         self.policy_file = self.home / "keyleash.toml"
         self.log_file = folder / "serve.log"
-        self.env = clean_env(KEYLEASH_HOME=str(self.home), NO_COLOR="1")
+        self.env = clean_env(KEYLEASH_HOME=str(self.home), NO_COLOR="1") | (env or {})
         self.process: subprocess.Popen[bytes] | None = None
         self.gateway = self.console = ""
         # Lines for the policy's `[server]` table.
