@@ -1,1 +1,43 @@
 //! Keyleash's policy file and decisions, with no I/O.
+//!
+//! [`Policy::parse`] compiles the file. [`Policy::describe`] turns a request into a [`Call`], and
+//! [`Call::decide`] judges it for a chain of delegations.
+
+mod action;
+mod agent;
+mod approvals;
+mod body;
+mod call;
+mod decide;
+mod denial;
+mod describe;
+mod expression;
+mod fields;
+mod grant;
+mod host;
+mod load;
+mod mount;
+mod narrow;
+mod overrides;
+mod path;
+mod policy;
+mod problem;
+mod route;
+mod service;
+pub mod settings;
+mod summary;
+
+pub use action::Action;
+pub use agent::{Agent, Effect, Rule};
+pub use approvals::{ApprovalRule, Approvals};
+pub use call::Call;
+pub use decide::{Allowed, Asked, Decision, Link};
+pub use denial::{Denial, DenialCode};
+pub use describe::Request;
+pub use grant::{Grant, InvalidGrant, Pin, Scope, Selector};
+pub use host::{Authority, Host, InvalidHost, Origin, Scheme};
+pub use narrow::TooWide;
+pub use policy::Policy;
+pub use problem::{Problem, Problems};
+pub use service::{Operation, Service, Tier};
+pub use settings::{Budget, Credential, Rate, Server, Tls, parse_duration};

@@ -1,0 +1,99 @@
+//! An agent and its rules.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::expression::Expression;
+use crate::{Budget, Grant, Operation, Rate, Selector, Tier};
+
+#[derive(Debug)]
+pub struct Agent {
+    /// Its place in [`Policy::agents`](crate::Policy::agents).
+    pub index: usize,
+    pub name: String,
+    pub owner: String,
+    pub ttl: Duration,
+    pub max_task: Duration,
+    pub max_depth: u32,
+    pub budget: Budget,
+    pub rate: Option<Rate>,
+    pub require_scope: bool,
+    pub approve_from: Tier,
+    pub(crate) rules: Rules,
+}
+
+impl Agent {
+    /// Its `allow`, `ask` and `deny` lists, in that order.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules.all
+    }
+
+    /// The rules that let a call through, at once or after approval.
+    pub fn permits(&self) -> impl Iterator<Item = &Rule> {
+        self.rules().iter().filter(|rule| rule.effect != Effect::Deny)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    Allow,
+    Ask,
+    Deny,
+}
+
+impl Effect {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    /// How decisions name it: `agents.support.allow: billing:@read`.
+    pub name: Arc<str>,
+    pub effect: Effect,
+    pub grant: Grant,
+    /// Exempt from `approve_from`.
+    pub unattended: bool,
+    pub(crate) when: Option<Expression>,
+}
+
+impl Rule {
+    pub fn when(&self) -> Option<&str> {
+        self.when.as_ref().map(Expression::as_str)
+    }
+}
+
+/// Indexed, so that a decision's cost does not grow with the number of grants.
+#[derive(Debug, Default)]
+pub(crate) struct Rules {
+    all: Vec<Rule>,
+    by_operation: HashMap<String, Vec<usize>>,
+    broad: Vec<usize>,
+    /// Whether any rule has a condition.
+    pub conditional: bool,
+}
+
+impl Rules {
+    pub fn push(&mut self, rule: Rule) {
+        match rule.grant.selector() {
+            Selector::Operation(name) => {
+                self.by_operation.entry(name.clone()).or_default().push(self.all.len())
+            }
+            Selector::Tier(_) | Selector::All => self.broad.push(self.all.len()),
+        }
+        self.conditional |= rule.when.is_some();
+        self.all.push(rule);
+    }
+
+    pub fn covering<'s>(&'s self, operation: &Operation) -> impl Iterator<Item = &'s Rule> + Clone {
+        let named = self.by_operation.get(&operation.name).into_iter().flatten();
+        let rules = named.chain(&self.broad).filter_map(|&index| self.all.get(index));
+        rules.filter(move |rule| rule.grant.covers(operation))
+    }
+}

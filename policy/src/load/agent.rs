@@ -1,0 +1,108 @@
+//! Compiles `[agents.NAME]`.
+
+use std::time::Duration;
+
+use toml::Spanned;
+
+use super::Report;
+use crate::agent::Rules;
+use crate::expression::Expression;
+use crate::problem::Fault;
+use crate::settings::{AgentTable, RuleEntry};
+use crate::{Agent, Effect, Grant, Policy, Rule, Tier};
+
+const DEFAULT_TTL: Duration = Duration::from_secs(5 * 60);
+const MAX_TTL: Duration = Duration::from_secs(3600);
+const DEFAULT_MAX_TASK: Duration = Duration::from_secs(8 * 3600);
+const MAX_DEPTH: u32 = 32;
+
+pub(super) fn load(
+    policy: &Policy,
+    name: &Spanned<String>,
+    table: AgentTable,
+    report: &mut Report<'_>,
+) -> Agent {
+    if table.owner.trim().is_empty() {
+        report.error(
+            name,
+            Fault::new(format!("the agent `{name}` has no `owner`"))
+                .help("name the person or team that answers for it"),
+        );
+    }
+    if let Some(ttl) =
+        table.ttl.as_ref().filter(|ttl| !(Duration::from_secs(1)..=MAX_TTL).contains(&ttl.get_ref().0))
+    {
+        report.error(
+            ttl,
+            Fault::new("`ttl` must be from 1s to 1h").help("a long task renews its token: see `max_task`"),
+        );
+    }
+    if let Some(depth) = table.max_depth.as_ref().filter(|depth| *depth.get_ref() > MAX_DEPTH) {
+        report.error(depth, Fault::new(format!("`max_depth` is at most {MAX_DEPTH}")));
+    }
+    let mut rules = Rules::default();
+    for (effect, entries) in
+        [(Effect::Allow, &table.allow), (Effect::Ask, &table.ask), (Effect::Deny, &table.deny)]
+    {
+        for entry in entries {
+            check_grant(policy, entry, &entry.get_ref().0.grant, effect != Effect::Deny, report);
+            if let Some(rule) = report.check(entry, rule(name.get_ref(), effect, entry.get_ref())) {
+                rules.push(rule);
+            }
+        }
+    }
+    Agent {
+        index: policy.agents.len(),
+        name: report.name(name),
+        owner: table.owner,
+        ttl: table.ttl.map_or(DEFAULT_TTL, |ttl| ttl.get_ref().0),
+        max_task: report.nonzero(table.max_task.as_ref(), DEFAULT_MAX_TASK),
+        max_depth: table.max_depth.map_or(2, Spanned::into_inner),
+        budget: table.budget,
+        rate: table.rate,
+        require_scope: table.require_scope,
+        approve_from: table.approve_from.unwrap_or(Tier::Irreversible),
+        rules,
+    }
+}
+
+fn rule(agent: &str, effect: Effect, RuleEntry(entry): &RuleEntry) -> Result<Rule, Fault> {
+    if entry.unattended && effect != Effect::Allow {
+        return Err(Fault::new("`unattended` belongs only in `allow`"));
+    }
+    let condition = entry.when.as_ref().map(|when| format!(" when {when}")).unwrap_or_default();
+    Ok(Rule {
+        name: format!("agents.{agent}.{}: {}{condition}", effect.as_str(), entry.grant).into(),
+        effect,
+        grant: entry.grant.clone(),
+        unattended: entry.unattended,
+        when: entry.when.as_deref().map(Expression::parse).transpose()?,
+    })
+}
+
+pub(super) fn check_grant<P>(
+    policy: &Policy,
+    place: &Spanned<P>,
+    grant: &Grant,
+    permits: bool,
+    report: &mut Report<'_>,
+) {
+    if permits && grant.is_blanket() {
+        let fault = Fault::new(format!("`{grant}` is too wide: irreversible operations are granted by name"));
+        return report.error(place, fault.help("use @read, @write and the names of operations"));
+    }
+    let Some(operations) = report.check(place, policy.covered(grant)) else { return };
+    if operations.is_empty() {
+        if permits {
+            report.warn(place, Fault::new(format!("`{grant}` names no operation")));
+        }
+        return;
+    }
+    let known = || operations.iter().flat_map(|operation| &operation.params).map(String::as_str);
+    for pin in grant.pins().iter().filter(|pin| !known().any(|name| name == pin.name)) {
+        let outcome = if permits { "can never match" } else { "always matches" };
+        let fault = Fault::new(format!("`{grant}` {outcome}: there is no parameter `{}`", pin.name));
+        let fault = fault.nearest(&pin.name, known().collect::<std::collections::BTreeSet<_>>());
+        if permits { report.error(place, fault) } else { report.warn(place, fault) }
+    }
+}

@@ -1,0 +1,35 @@
+//! The policy file as serde reads it. Every table denies unknown fields, which is all that it takes to
+//! get an error with a line and a suggestion.
+
+mod agent;
+mod approvals;
+mod credential;
+mod server;
+mod service;
+mod units;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use agent::Budget;
+pub(crate) use agent::{AgentTable, RuleEntry};
+pub(crate) use approvals::{ApprovalRuleTable, ApprovalsTable};
+pub use credential::Credential;
+pub use server::{Server, Tls};
+pub(crate) use service::{OperationTable, ServiceTable};
+pub use units::{Bytes, Period, Rate, parse_duration};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct File {
+    pub version: Option<Spanned<i64>>,
+    pub server: Option<Spanned<Server>>,
+    #[serde(default)]
+    pub approvals: ApprovalsTable,
+    #[serde(default)]
+    pub services: BTreeMap<Spanned<String>, ServiceTable>,
+    #[serde(default)]
+    pub agents: BTreeMap<Spanned<String>, AgentTable>,
+}

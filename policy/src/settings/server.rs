@@ -1,0 +1,57 @@
+//! `[server]`
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use url::Url;
+
+use crate::problem::Fault;
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Server {
+    pub gateway: SocketAddr,
+    pub console: SocketAddr,
+    pub tls: Option<Tls>,
+    /// States that something in front of the listeners provides TLS.
+    pub external_tls: bool,
+    pub console_url: Option<Url>,
+}
+
+/// Paths as written: relative to the policy file.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            gateway: (Ipv4Addr::LOCALHOST, 7700).into(),
+            console: (Ipv4Addr::LOCALHOST, 7701).into(),
+            tls: None,
+            external_tls: false,
+            console_url: None,
+        }
+    }
+}
+
+impl Server {
+    pub(crate) fn check(&self) -> Result<(), Fault> {
+        let exposed = [self.gateway, self.console].into_iter().find(|address| !address.ip().is_loopback());
+        if let Some(address) = exposed.filter(|_| self.tls.is_none() && !self.external_tls) {
+            return Err(Fault::new(format!("{address} is not a loopback address, so it needs TLS"))
+                .help("set `tls`, or `external_tls = true` if something in front provides it"));
+        }
+        if self.gateway == self.console && self.gateway.port() != 0 {
+            return Err(Fault::new("the gateway and the console need different addresses"));
+        }
+        if self.console_url.as_ref().is_some_and(|url| !matches!(url.scheme(), "http" | "https")) {
+            return Err(Fault::new("`console_url` must start with https:// or http://"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! `[services.NAME]`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Bytes, Period};
+use crate::Tier;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ServiceTable {
+    pub url: Option<Spanned<String>>,
+    pub hosts: Option<Vec<Spanned<String>>>,
+    pub connect_to: Option<Spanned<String>>,
+    pub private: bool,
+    pub ca_file: Option<PathBuf>,
+    pub credential: Option<Spanned<toml::Table>>,
+    pub env: Option<Spanned<String>>,
+    pub placeholder: Option<String>,
+    pub base_url_env: Option<Spanned<String>>,
+    pub timeout: Option<Spanned<Period>>,
+    pub idle_timeout: Option<Spanned<Period>>,
+    pub hold: Option<Period>,
+    pub max_body: Option<Bytes>,
+    pub keeps_encoded_slashes: Option<bool>,
+    pub operations: BTreeMap<Spanned<String>, OperationTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct OperationTable {
+    #[serde(rename = "match")]
+    pub matches: Option<Matches>,
+    pub tier: Option<Tier>,
+    pub summary: Option<String>,
+    pub when: Option<String>,
+    pub params: BTreeMap<String, String>,
+    pub websocket: Option<bool>,
+    pub range: Option<bool>,
+    pub cookies: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`match` is a string such as \"GET /v1/items/{id}\", or a list of them")]
+pub(crate) enum Matches {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Matches {
+    pub fn into_list(self) -> Vec<String> {
+        match self {
+            Self::One(text) => vec![text],
+            Self::Several(list) => list,
+        }
+    }
+}
