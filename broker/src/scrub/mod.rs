@@ -21,3 +21,6 @@ pub use websocket::relay_websocket;
 
 /// The longest text that is searched for, and so the most that a stream holds back.
 const WINDOW: usize = 1024;
+
+#[cfg(test)]
+mod tests;
