@@ -1,0 +1,3 @@
+mod calls;
+mod guard;
+mod server;
