@@ -1,0 +1,138 @@
+//! One approval, as one approver sees it.
+
+use askama::Template;
+use keyleash_sdk::{Approval, ApprovalState, AuditQuery, BodyForm, Requirement, Role, User};
+
+use super::body::{Body, fields};
+use super::record::Line;
+use crate::routes::Broker;
+use crate::{Result, filters};
+
+const EARLIER_CALLS: usize = 5;
+/// A longer request is read, and approved, on its own page.
+const INBOX_BYTES: usize = 8000;
+const INBOX_LINES: usize = 60;
+
+#[derive(Template)]
+#[template(path = "card.html")]
+pub struct Card<'a> {
+    pub approval: &'a Approval,
+    viewer: &'a User,
+    /// None when the request is too long for the inbox.
+    body: Option<Body>,
+    earlier: Vec<Line>,
+}
+
+impl<'a> Card<'a> {
+    pub fn whole(approval: &'a Approval, viewer: &'a User) -> Self {
+        Self { approval, viewer, body: Some(Body::of(&approval.request)), earlier: Vec::new() }
+    }
+
+    pub fn in_inbox(approval: &'a Approval, viewer: &'a User) -> Self {
+        let request = &approval.request;
+        let headers: usize = request.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let short = request.url.len() + headers + request.body.len() <= INBOX_BYTES;
+        let body = short.then(|| Body::of(request)).filter(|body| match body {
+            Body::Json(html) => html.lines().count() <= INBOX_LINES,
+            Body::Form(fields) => fields.len() <= INBOX_LINES,
+            Body::Empty | Body::Text => request.body.lines().count() <= INBOX_LINES,
+        });
+        Self { approval, viewer, body, earlier: Vec::new() }
+    }
+
+    pub async fn with_earlier_calls(self, broker: &Broker) -> Result<Self> {
+        let query = AuditQuery {
+            task: Some(self.approval.task_id.clone()),
+            kind: Some("call".into()),
+            until: Some(self.approval.created),
+            newest_first: true,
+            limit: Some(EARLIER_CALLS),
+            ..AuditQuery::default()
+        };
+        Ok(Self { earlier: Line::all(&broker.audit(query).await?)?, ..self })
+    }
+
+    /// The query's fields, where encoding makes the URL hard to read.
+    fn decoded_query(&self) -> Vec<(String, String)> {
+        let query = self.approval.request.url.split_once('?').map(|(_, query)| query);
+        query.filter(|query| query.contains(['%', '+'])).map(fields).unwrap_or_default()
+    }
+
+    fn body_label(&self) -> Option<&'static str> {
+        match self.approval.request.body_form {
+            BodyForm::Text => None,
+            BodyForm::Base64 => Some("The body is not text. It is shown as base64."),
+            BodyForm::Summary => Some("This is the protocol's own summary, which binds the body."),
+        }
+    }
+
+    fn needs(&self) -> Vec<String> {
+        self.approval.requirements.iter().filter_map(describe).collect()
+    }
+
+    fn obstacle(&self) -> Option<&'static str> {
+        obstacle(self.approval, self.viewer)
+    }
+
+    fn is_pending(&self) -> bool {
+        self.approval.state == ApprovalState::Pending
+    }
+
+    fn sees_tasks(&self) -> bool {
+        self.viewer.has(Role::Security)
+    }
+}
+
+/// Why this person's approval would count for nothing. The broker is what enforces it.
+pub fn obstacle(approval: &Approval, viewer: &User) -> Option<&'static str> {
+    let requirements = &approval.requirements;
+    let named =
+        |needed: &&Requirement| needed.approvers.is_empty() || needed.approvers.contains(&viewer.name);
+    let started_it = approval.requester.as_ref() == Some(&viewer.name);
+    if approval.votes.iter().any(|vote| vote.user == viewer.name) {
+        Some("You have approved. It waits for someone else.")
+    } else if started_it && requirements.iter().any(|needed| needed.not_requester) {
+        Some("You started this task, so someone else must approve.")
+    } else if !requirements.is_empty() && requirements.iter().find(named).is_none() {
+        Some("You are not among the people who can approve this.")
+    } else {
+        None
+    }
+}
+
+/// What became of a request: a class for its colour, a word, and the rest.
+pub fn outcome(approval: &Approval) -> (&'static str, &'static str, String) {
+    match (approval.state, approval.upstream_status) {
+        (ApprovalState::Pending, _) => ("wait", "Waiting", "Nobody has decided yet.".into()),
+        (ApprovalState::Approved, _) => ("wait", "Approved", "It runs when the agent sends it again.".into()),
+        (ApprovalState::Ran, Some(status)) => {
+            let tone = if status < 400 { "good" } else { "bad" };
+            (tone, "Ran", format!("{} answered {status}.", approval.service))
+        }
+        (ApprovalState::Ran, None) => {
+            ("wait", "Ran", format!("No answer from {} is on record.", approval.service))
+        }
+        (ApprovalState::Rejected, _) => ("bad", "Rejected", "Nothing was sent.".into()),
+        (ApprovalState::Expired, _) => {
+            ("idle", "Expired", "Nobody decided in time. Nothing was sent.".into())
+        }
+        (ApprovalState::Unused, _) => (
+            "idle",
+            "Never retried",
+            "It was approved, but the agent did not come back. Nothing was sent.".into(),
+        ),
+        (ApprovalState::Killed, _) => {
+            ("idle", "Killed", "Its token was killed or its task ended. Nothing was sent.".into())
+        }
+    }
+}
+
+/// Nothing, for a requirement that any one approver meets.
+fn describe(needed: &Requirement) -> Option<String> {
+    let Requirement { approvers, quorum, passkey, not_requester } = needed;
+    let count = if *quorum == 1 { "1 approval".into() } else { format!("{quorum} approvals") };
+    let from = if approvers.is_empty() { String::new() } else { format!(" from {}", approvers.join(", ")) };
+    let signed = if *passkey { ", signed with a passkey" } else { "" };
+    let apart = if *not_requester { ", not from whoever started the task" } else { "" };
+    Some(format!("{count}{from}{signed}{apart}")).filter(|text| text != "1 approval")
+}
