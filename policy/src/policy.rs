@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::mount::Mounts;
-use crate::{Agent, Approvals, Problems, Server, Service};
+use crate::{Agent, Approvals, Channel, Problems, Server, Service};
 
 #[derive(Debug, Default)]
 pub struct Policy {
@@ -12,6 +12,7 @@ pub struct Policy {
     pub(crate) warnings: Problems,
     pub(crate) server: Server,
     pub(crate) approvals: Approvals,
+    pub(crate) channels: Vec<Channel>,
     /// Sorted by name, like `agents`.
     pub(crate) services: Vec<Arc<Service>>,
     pub(crate) agents: Vec<Arc<Agent>>,
@@ -44,6 +45,10 @@ impl Policy {
 
     pub fn approvals(&self) -> &Approvals {
         &self.approvals
+    }
+
+    pub fn channels(&self) -> &[Channel] {
+        &self.channels
     }
 
     pub fn services(&self) -> &[Arc<Service>] {

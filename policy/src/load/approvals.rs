@@ -32,6 +32,11 @@ fn rule(policy: &Policy, number: usize, table: ApprovalRuleTable, report: &mut R
     for grant in table.grants.get_ref() {
         check_grant(policy, grant, grant.get_ref(), false, report);
     }
+    let channels = || policy.channels.iter().map(|channel| channel.name.as_str());
+    for name in table.notify.iter().filter(|name| channels().all(|known| known != name.get_ref())) {
+        let fault = Fault::new(format!("there is no channel `{}`", name.get_ref().escape_debug()));
+        report.error(name, fault.nearest(name.get_ref(), channels()));
+    }
     let quorum = table.quorum.map_or(1, u32::from);
     if let Some(approvers) = &table.approvers
         && BTreeSet::from_iter(approvers.get_ref()).len() < quorum as usize

@@ -2,6 +2,7 @@
 
 mod agent;
 mod approvals;
+mod notify;
 mod operation;
 mod service;
 
@@ -60,6 +61,10 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
         let agent = agent::load(&policy, &name, table, &mut report);
         policy.agent_index.insert(agent.name.clone(), agent.index);
         policy.agents.push(Arc::new(agent));
+    }
+    for (name, table) in file.notify {
+        let channel = notify::load(&policy, &name, table, &mut report);
+        policy.channels.push(channel);
     }
     policy.approvals = approvals::load(&policy, file.approvals, &mut report);
 

@@ -19,16 +19,23 @@ struct Loader<'a, 's> {
     report: &'a mut Report<'s>,
 }
 
-pub(super) fn load(policy: &Policy, name: &Spanned<String>, mut table: ChannelTable, report: &mut Report<'_>) -> Channel {
+pub(super) fn load(
+    policy: &Policy,
+    name: &Spanned<String>,
+    mut table: ChannelTable,
+    report: &mut Report<'_>,
+) -> Channel {
     let mut loader = Loader { policy, name, report };
     let kind = loader.kind(&mut table);
     loader.refuse_leftovers(&table, &kind);
-    let usual_url = matches!(kind, ChannelKind::Slack(_)).then(|| Spanned::new(name.span(), SLACK_API.to_owned()));
+    let usual_url =
+        matches!(kind, ChannelKind::Slack(_)).then(|| Spanned::new(name.span(), SLACK_API.to_owned()));
     let url = loader.required("url", table.url.or(usual_url));
     let origin = url.as_ref().and_then(|url| report.check(url, origin_of(url.get_ref())));
     let port = origin.as_ref().map_or(443, |origin| origin.authority.port);
-    let connect_to =
-        table.connect_to.and_then(|text| report.check(&text, Authority::parse(text.get_ref(), port).map_err(Fault::new)));
+    let connect_to = table
+        .connect_to
+        .and_then(|text| report.check(&text, Authority::parse(text.get_ref(), port).map_err(Fault::new)));
     let channel = Channel {
         name: report.name(name),
         url: url.map(Spanned::into_inner).unwrap_or_default(),
@@ -38,7 +45,10 @@ pub(super) fn load(policy: &Policy, name: &Spanned<String>, mut table: ChannelTa
         kind,
     };
     if origin.is_some_and(|origin| is_exposed(&channel, &origin)) {
-        report.error(name, Fault::new("its messages would cross the network in the clear").help("use https://"));
+        report.error(
+            name,
+            Fault::new("its messages would cross the network in the clear").help("use https://"),
+        );
     }
     channel
 }
@@ -70,13 +80,20 @@ impl Loader<'_, '_> {
         let mut users = BTreeMap::new();
         for (member, user) in table.users.take().map(Spanned::into_inner).unwrap_or_default() {
             if !is_member_id(member.get_ref()) {
-                let fault = Fault::new(format!("`{}` is not a Slack member id", member.get_ref().escape_debug()));
-                self.report.error(&member, fault.help("copy it from the member's profile, as in U024BE7LH = \"approver\""));
+                let fault =
+                    Fault::new(format!("`{}` is not a Slack member id", member.get_ref().escape_debug()));
+                self.report.error(
+                    &member,
+                    fault.help("copy it from the member's profile, as in U024BE7LH = \"approver\""),
+                );
             }
             users.insert(member.into_inner(), user);
         }
         Slack {
-            channel: self.required("channel", table.channel.take()).map(Spanned::into_inner).unwrap_or_default(),
+            channel: self
+                .required("channel", table.channel.take())
+                .map(Spanned::into_inner)
+                .unwrap_or_default(),
             bot_secret: self.secret(bot_token).unwrap_or_default(),
             app_secret: self.secret(table.app_token.take()),
             users,
@@ -86,7 +103,10 @@ impl Loader<'_, '_> {
     fn topic(&mut self, topic: Spanned<String>) -> String {
         let text = topic.get_ref();
         if !is_name(text) || text.contains('.') || text.len() > LONGEST_TOPIC {
-            self.report.error(&topic, Fault::new(format!("a topic is up to {LONGEST_TOPIC} ASCII letters, digits, `_` and `-`")));
+            self.report.error(
+                &topic,
+                Fault::new(format!("a topic is up to {LONGEST_TOPIC} ASCII letters, digits, `_` and `-`")),
+            );
         }
         topic.into_inner()
     }
@@ -100,7 +120,9 @@ impl Loader<'_, '_> {
         }
         // An agent that can call with a channel's token can rewrite the message that an approver reads.
         let mut services = self.policy.services.iter();
-        if let Some(service) = services.find(|service| service.credential.as_ref().is_some_and(|used| used.secret() == secret)) {
+        if let Some(service) =
+            services.find(|service| service.credential.as_ref().is_some_and(|used| used.secret() == secret))
+        {
             let fault = Fault::new(format!("agents use this secret through the service `{}`", service.name));
             self.report.error(&key, fault.help("give the channel a token of its own"));
         }
@@ -138,7 +160,8 @@ fn origin_of(url: &str) -> Result<Origin, Fault> {
 
 /// Plain HTTP is for loopback or, when no token travels, for a network that the policy calls private.
 fn is_exposed(channel: &Channel, origin: &Origin) -> bool {
-    let sends_token = !matches!(channel.kind, ChannelKind::Webhook { .. } | ChannelKind::Ntfy { token_secret: None, .. });
+    let sends_token =
+        !matches!(channel.kind, ChannelKind::Webhook { .. } | ChannelKind::Ntfy { token_secret: None, .. });
     let is_local = channel.connect_to.as_ref().unwrap_or(&origin.authority).host.is_loopback();
     origin.scheme == Scheme::Http && !is_local && (sends_token || !channel.private)
 }

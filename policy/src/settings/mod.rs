@@ -4,6 +4,7 @@
 mod agent;
 mod approvals;
 mod credential;
+mod notify;
 mod server;
 mod service;
 mod units;
@@ -17,6 +18,7 @@ pub use agent::Budget;
 pub(crate) use agent::{AgentTable, RuleEntry};
 pub(crate) use approvals::{ApprovalRuleTable, ApprovalsTable};
 pub use credential::Credential;
+pub(crate) use notify::{ChannelTable, ChannelType, SecretName};
 pub use server::{Server, Tls};
 pub(crate) use service::{OperationTable, ServiceTable};
 pub use units::{Bytes, Period, Rate, parse_duration};
@@ -32,4 +34,6 @@ pub(crate) struct File {
     pub services: BTreeMap<Spanned<String>, ServiceTable>,
     #[serde(default)]
     pub agents: BTreeMap<Spanned<String>, AgentTable>,
+    #[serde(default)]
+    pub notify: BTreeMap<Spanned<String>, ChannelTable>,
 }
