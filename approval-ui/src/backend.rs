@@ -22,9 +22,12 @@ impl<T: Work + People + Send + Sync + 'static> Backend for T {}
 /// What agents do, and what people do about it. The pages check roles before they call.
 #[async_trait]
 pub trait Work {
-    /// Every approval that the broker still remembers, oldest first.
-    async fn approvals(&self) -> Result<Vec<Approval>>;
+    /// Oldest first.
+    async fn pending(&self) -> Result<Vec<Approval>>;
+    /// Those that are no longer pending, as long as the broker remembers them.
+    async fn answered(&self) -> Result<Vec<Approval>>;
     async fn approval(&self, id: &str) -> Result<Approval>;
+    fn say_of(&self, user: &User, approval: &Approval) -> Say;
     async fn approve(&self, by: &User, id: &str, answer: Answer, proof: Option<PasskeyProof>) -> Result<()>;
     async fn reject(&self, by: &User, id: &str, answer: Answer) -> Result<()>;
 
@@ -36,8 +39,8 @@ pub trait Work {
     async fn audit(&self, query: AuditQuery) -> Result<AuditPage>;
     /// One entry for each `step` from `since` until now.
     async fn activity(&self, since: Timestamp, step: SignedDuration) -> Result<Vec<Activity>>;
-    /// The newest answers since then, at most `limit`.
-    async fn verdicts(&self, since: Timestamp, limit: usize) -> Result<Vec<Verdict>>;
+    /// The answers of the last seven days.
+    async fn verdicts(&self) -> Result<Vec<Verdict>>;
     fn channel_failures(&self) -> Vec<ChannelFailure>;
 }
 
@@ -90,6 +93,13 @@ impl From<serde_json::Error> for Failure {
     fn from(error: serde_json::Error) -> Self {
         Self::new(Code::StoreUnavailable, format!("a stored record cannot be read: {error}"))
     }
+}
+
+/// What a person can do about a pending request, with the reason for any limit.
+pub enum Say {
+    Full,
+    RejectOnly(String),
+    None(String),
 }
 
 pub struct Site {
@@ -146,6 +156,7 @@ pub struct Passkey {
 }
 
 /// One person's answer to one request.
+#[derive(Clone)]
 pub struct Verdict {
     pub user: String,
     pub agent: String,

@@ -6,7 +6,7 @@ use keyleash_sdk::{Approval, ApprovalState, AuditQuery, BodyForm, Requirement, R
 use super::body::{Body, fields};
 use super::record::Line;
 use crate::routes::Broker;
-use crate::{Result, filters};
+use crate::{Result, Say, filters};
 
 const EARLIER_CALLS: usize = 5;
 /// A longer request is read, and approved, on its own page.
@@ -18,17 +18,19 @@ const INBOX_LINES: usize = 60;
 pub struct Card<'a> {
     pub approval: &'a Approval,
     viewer: &'a User,
+    say: Say,
     /// None when the request is too long for the inbox.
     body: Option<Body>,
     earlier: Vec<Line>,
 }
 
 impl<'a> Card<'a> {
-    pub fn whole(approval: &'a Approval, viewer: &'a User) -> Self {
-        Self { approval, viewer, body: Some(Body::of(&approval.request)), earlier: Vec::new() }
+    pub fn whole(broker: &Broker, approval: &'a Approval, viewer: &'a User) -> Self {
+        let (say, body) = (broker.say_of(viewer, approval), Some(Body::of(&approval.request)));
+        Self { approval, viewer, say, body, earlier: Vec::new() }
     }
 
-    pub fn in_inbox(approval: &'a Approval, viewer: &'a User) -> Self {
+    pub fn in_inbox(broker: &Broker, approval: &'a Approval, viewer: &'a User) -> Self {
         let request = &approval.request;
         let headers: usize = request.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let short = request.url.len() + headers + request.body.len() <= INBOX_BYTES;
@@ -37,7 +39,7 @@ impl<'a> Card<'a> {
             Body::Form(fields) => fields.len() <= INBOX_LINES,
             Body::Empty | Body::Text => request.body.lines().count() <= INBOX_LINES,
         });
-        Self { approval, viewer, body, earlier: Vec::new() }
+        Self { approval, viewer, say: broker.say_of(viewer, approval), body, earlier: Vec::new() }
     }
 
     pub async fn with_earlier_calls(self, broker: &Broker) -> Result<Self> {
@@ -70,8 +72,11 @@ impl<'a> Card<'a> {
         self.approval.requirements.iter().filter_map(describe).collect()
     }
 
-    fn obstacle(&self) -> Option<&'static str> {
-        obstacle(self.approval, self.viewer)
+    fn obstacle(&self) -> Option<String> {
+        match &self.say {
+            Say::Full => None,
+            Say::RejectOnly(why) | Say::None(why) => Some(filters::sentence(why)),
+        }
     }
 
     fn is_pending(&self) -> bool {
@@ -80,23 +85,6 @@ impl<'a> Card<'a> {
 
     fn sees_tasks(&self) -> bool {
         self.viewer.has(Role::Security)
-    }
-}
-
-/// Why this person's approval would count for nothing. The broker is what enforces it.
-pub fn obstacle(approval: &Approval, viewer: &User) -> Option<&'static str> {
-    let requirements = &approval.requirements;
-    let named =
-        |needed: &&Requirement| needed.approvers.is_empty() || needed.approvers.contains(&viewer.name);
-    let started_it = approval.requester.as_ref() == Some(&viewer.name);
-    if approval.votes.iter().any(|vote| vote.user == viewer.name) {
-        Some("You have approved. It waits for someone else.")
-    } else if started_it && requirements.iter().any(|needed| needed.not_requester) {
-        Some("You started this task, so someone else must approve.")
-    } else if !requirements.is_empty() && requirements.iter().find(named).is_none() {
-        Some("You are not among the people who can approve this.")
-    } else {
-        None
     }
 }
 

@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 use askama::Template;
 use axum::Extension;
 use axum::extract::{Path, Query, State};
+use futures_util::future::try_join_all;
 use keyleash_sdk::{Approval, ApprovalState};
 use serde::Deserialize;
 
-use super::card::{Card, obstacle};
-use crate::filters;
+use super::card::Card;
+use crate::{Say, filters};
 use crate::guard::Viewer;
 use crate::reply::{Page, Section};
 use crate::routes::Broker;
@@ -55,42 +56,42 @@ pub async fn waiting(
     Extension(viewer): Extension<Viewer>,
     Query(wanted): Query<Wanted>,
 ) -> Page {
-    let approvals = broker.approvals().await?;
-    let keep: Vec<&str> = wanted.keep.split(',').take(MOST_KEPT).collect();
-    let agent = wanted.agent.as_deref();
-    let is_pending = |approval: &&Approval| approval.state == ApprovalState::Pending;
-    let is_for_viewer = |approval: &Approval| obstacle(approval, &viewer.user).is_none();
-
+    let (pending, user) = (broker.pending().await?, &viewer.user);
     let mut by_agent = BTreeMap::new();
-    for approval in approvals.iter().filter(is_pending) {
+    for approval in &pending {
         *by_agent.entry(approval.agent.as_str()).or_default() += 1;
     }
-    let waiting = by_agent.values().sum();
+    let (waiting, agent) = (pending.len(), wanted.agent.as_deref());
 
-    let (kept, mut queue): (Vec<_>, Vec<_>) =
-        approvals.iter().partition(|one| keep.contains(&one.id.as_str()));
-    queue.retain(|approval| is_pending(approval) && agent.is_none_or(|agent| agent == approval.agent));
-    queue.sort_by_key(|approval| !is_for_viewer(approval));
-    // Cards that this person can do nothing about must not keep out those that they can.
-    let open = kept.iter().copied().filter(is_pending);
-    let (to_answer, on_screen) = (open.clone().filter(|one| is_for_viewer(one)).count(), open.count());
-    let fits = |(place, one): &(usize, &&Approval)| {
-        place + (if is_for_viewer(one) { to_answer } else { on_screen }) < CARDS
-    };
-    let added = queue.iter().enumerate().take_while(fits).count();
-
-    let mut cards: Vec<_> = kept.iter().map(|approval| Card::in_inbox(approval, &viewer.user)).collect();
-    for approval in queue.iter().take(added) {
-        cards.push(Card::in_inbox(approval, &viewer.user).with_earlier_calls(&broker).await?);
+    let mut kept = Vec::new();
+    for id in wanted.keep.split(',').take(MOST_KEPT) {
+        kept.extend(broker.approval(id).await.ok());
     }
+    let is_new = |approval: &&Approval| kept.iter().all(|shown| shown.id != approval.id);
+    let queue = pending.iter().filter(|one| agent.is_none_or(|agent| agent == one.agent)).filter(is_new);
+
+    // Cards that this person cannot approve come last, and never keep out those that they can.
+    let is_theirs = |approval: &&Approval| matches!(broker.say_of(user, approval), Say::Full);
+    let (theirs, others): (Vec<_>, Vec<_>) = queue.partition(is_theirs);
+    let open: Vec<_> = kept.iter().filter(|shown| shown.state == ApprovalState::Pending).collect();
+    let room = CARDS.saturating_sub(open.iter().copied().filter(is_theirs).count());
+    let mut added: Vec<_> = theirs.iter().take(room).collect();
+    added.extend(others.iter().take(CARDS.saturating_sub(open.len() + added.len())));
+    let unshown = theirs.len() + others.len() - added.len();
+
+    let mut cards: Vec<_> = kept.iter().map(|approval| Card::in_inbox(&broker, approval, user)).collect();
+    let mut drawing = Vec::new();
+    for approval in added {
+        drawing.push(Card::in_inbox(&broker, approval, user).with_earlier_calls(&broker));
+    }
+    cards.extend(try_join_all(drawing).await?);
     let title = if waiting == 0 { "Inbox".into() } else { format!("({waiting}) Inbox") };
-    let inbox = Inbox { waiting, by_agent, agent, cards, unshown: queue.len() - added };
+    let inbox = Inbox { waiting, by_agent, agent, cards, unshown };
     viewer.page(&broker, Some(Section::INBOX), &title, inbox)
 }
 
 pub async fn answered(State(broker): State<Broker>, Extension(viewer): Extension<Viewer>) -> Page {
-    let mut approvals = broker.approvals().await?;
-    approvals.retain(|approval| approval.state != ApprovalState::Pending);
+    let mut approvals = broker.answered().await?;
     approvals
         .sort_by_key(|approval| Reverse(approval.votes.last().map_or(approval.created, |vote| vote.time)));
     approvals.truncate(ANSWERED_ROWS);
@@ -103,6 +104,6 @@ pub async fn one(
     Path(id): Path<String>,
 ) -> Page {
     let approval = broker.approval(&id).await?;
-    let card = Card::whole(&approval, &viewer.user).with_earlier_calls(&broker).await?;
+    let card = Card::whole(&broker, &approval, &viewer.user).with_earlier_calls(&broker).await?;
     viewer.page(&broker, Some(Section::INBOX), &format!("Request from {}", approval.agent), One { card })
 }

@@ -17,7 +17,6 @@ use crate::{Verdict, filters};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const WEEK: SignedDuration = SignedDuration::from_hours(7 * 24);
-const MOST_VERDICTS: usize = 2000;
 /// Fewer approvals than this say little about a rule.
 const TUNING_SAMPLE: usize = 10;
 
@@ -45,8 +44,6 @@ struct Insights<'a> {
     charts: [Chart; 3],
     loads: Vec<Load<'a>>,
     candidates: Vec<Candidate<'a>>,
-    /// How many answers were counted, when there were more.
-    counted: Option<usize>,
 }
 
 struct Chart {
@@ -89,7 +86,7 @@ pub async fn page(
     let now = Timestamp::now();
     let (activity, verdicts) = tokio::try_join!(
         broker.activity(now - length, SignedDuration::from_mins(minutes)),
-        broker.verdicts(now - WEEK, MOST_VERDICTS),
+        broker.verdicts(),
     )?;
     let view = Insights {
         period,
@@ -102,7 +99,6 @@ pub async fn page(
         ],
         loads: loads(&verdicts, now - DAY),
         candidates: candidates(&verdicts),
-        counted: Some(verdicts.len()).filter(|count| *count == MOST_VERDICTS),
     };
     viewer.page(&broker, Some(Section::INSIGHTS), "Insights", view)
 }

@@ -22,7 +22,9 @@ impl Line {
         let (tone, word) = match (kind.as_str(), decision.as_deref()) {
             ("call", Some("allow")) => ("good", "allowed"),
             (_, Some("deny")) => ("bad", "refused"),
-            ("call", Some("ask")) => ("wait", "held"),
+            ("ask", _) | (_, Some("ask")) => ("wait", "held"),
+            ("approve", _) => ("good", "approved"),
+            ("reject", _) => ("bad", "rejected"),
             ("kill" | "detection", _) => ("bad", kind.as_str()),
             (kind, _) => ("idle", kind),
         };
