@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::mount::Mounts;
+use crate::settings::Sso;
 use crate::{Agent, Approvals, Channel, Problems, Server, Service};
 
 #[derive(Debug, Default)]
@@ -11,6 +12,7 @@ pub struct Policy {
     pub(crate) digest: String,
     pub(crate) warnings: Problems,
     pub(crate) server: Server,
+    pub(crate) sso: Option<Sso>,
     pub(crate) approvals: Approvals,
     pub(crate) channels: Vec<Channel>,
     /// Sorted by name, like `agents`.
@@ -41,6 +43,10 @@ impl Policy {
 
     pub fn server(&self) -> &Server {
         &self.server
+    }
+
+    pub fn sso(&self) -> Option<&Sso> {
+        self.sso.as_ref()
     }
 
     pub fn approvals(&self) -> &Approvals {

@@ -11,10 +11,10 @@ use keyleash_sdk::{Approval, ApprovalState};
 use serde::Deserialize;
 
 use super::card::Card;
-use crate::{Say, filters};
 use crate::guard::Viewer;
 use crate::reply::{Page, Section};
 use crate::routes::Broker;
+use crate::{Say, filters};
 
 const CARDS: usize = 20;
 const ANSWERED_ROWS: usize = 100;

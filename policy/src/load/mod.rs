@@ -53,6 +53,10 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
         report.check(&server, server.get_ref().check());
         policy.server = server.into_inner();
     }
+    if let Some(sso) = file.sso {
+        report.check(&sso, sso.get_ref().check());
+        policy.sso = Some(sso.into_inner());
+    }
     for (name, table) in file.services {
         let service = service::load(&mut policy, &name, table, &mut report);
         policy.services.push(Arc::new(service));

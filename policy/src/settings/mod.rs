@@ -7,6 +7,7 @@ mod credential;
 mod notify;
 mod server;
 mod service;
+mod sso;
 mod units;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ pub use credential::Credential;
 pub(crate) use notify::{ChannelTable, ChannelType, SecretName};
 pub use server::{Server, Tls};
 pub(crate) use service::{OperationTable, ServiceTable};
+pub use sso::Sso;
 pub use units::{Bytes, Period, Rate, parse_duration};
 
 #[derive(Deserialize)]
@@ -28,6 +30,7 @@ pub use units::{Bytes, Period, Rate, parse_duration};
 pub(crate) struct File {
     pub version: Option<Spanned<i64>>,
     pub server: Option<Spanned<Server>>,
+    pub sso: Option<Spanned<Sso>>,
     #[serde(default)]
     pub approvals: ApprovalsTable,
     #[serde(default)]

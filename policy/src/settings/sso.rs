@@ -66,7 +66,8 @@ impl Sso {
     }
 
     fn addresses(&self) -> Result<(Origin, Option<Authority>), Fault> {
-        let (issuer, _) = Origin::split_url(&self.issuer).map_err(|error| Fault::new(format!("`issuer`: {error}")))?;
+        let (issuer, _) =
+            Origin::split_url(&self.issuer).map_err(|error| Fault::new(format!("`issuer`: {error}")))?;
         let connect_to = self.connect_to.as_ref().map(|text| Authority::parse(text, issuer.authority.port));
         Ok((issuer, connect_to.transpose().map_err(|error| Fault::new(format!("`connect_to`: {error}")))?))
     }
