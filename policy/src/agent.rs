@@ -14,6 +14,8 @@ pub struct Agent {
     pub name: String,
     pub owner: String,
     pub ttl: Duration,
+    /// The longest life that a caller may ask for: `ttl` where the file sets it, else an hour.
+    pub max_ttl: Duration,
     pub max_task: Duration,
     pub max_depth: u32,
     pub budget: Budget,

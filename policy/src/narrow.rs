@@ -111,9 +111,11 @@ impl Policy {
         if parts.contains(grant) { vec![grant.clone()] } else { parts }
     }
 
-    /// Whether a tunnel may be opened: the chain holds some grant on a service at this host.
-    pub fn reaches(&self, authority: &Authority, chain: &[Link<'_>]) -> Result<(), Denial> {
-        let is_held = self.mounts.at(authority).iter().any(|mount| {
+    /// Whether a tunnel may be opened: the chain holds some grant on a service at this host. Returns what
+    /// is spoken inside it.
+    pub fn reaches(&self, authority: &Authority, chain: &[Link<'_>]) -> Result<crate::Scheme, Denial> {
+        let mounts = self.mounts.at(authority);
+        let held = mounts.iter().find(|mount| {
             let Some(service) = self.services.get(mount.service) else { return false };
             let fits = |grant: &Grant| {
                 grant.service() == service.name
@@ -132,7 +134,7 @@ impl Policy {
             };
             !chain.is_empty() && chain.iter().all(holds)
         });
-        if is_held { Ok(()) } else { Err(Denial::host_not_allowed(authority)) }
+        held.map(|mount| mount.scheme).ok_or_else(|| Denial::host_not_allowed(authority))
     }
 }
 

@@ -55,6 +55,7 @@ pub(super) fn load(
         index: policy.agents.len(),
         name: report.name(name),
         owner: table.owner,
+        max_ttl: table.ttl.as_ref().map_or(MAX_TTL, |ttl| ttl.get_ref().0),
         ttl: table.ttl.map_or(DEFAULT_TTL, |ttl| ttl.get_ref().0),
         max_task: report.nonzero(table.max_task.as_ref(), DEFAULT_MAX_TASK),
         max_depth: table.max_depth.map_or(2, Spanned::into_inner),

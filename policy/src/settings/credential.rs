@@ -1,10 +1,10 @@
 //! A service's `credential`. With no `type`, and none from a preset, it is `bearer`.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::problem::Fault;
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Credential {
     Bearer { secret: String },
