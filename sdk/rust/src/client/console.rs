@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use super::Error;
 use super::transport::{Call, Transport, malformed, segment};
 use crate::{
-    AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, Kill, KillReceipt, NewUser,
-    Reloaded, RenewTask, Revive, Revived, SecretInfo, StartTask, Status, TaskInfo, TaskQuery, TokenReply,
-    User,
+    AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified, Kill,
+    KillReceipt, NewUser, Reloaded, RenewTask, Revive, Revived, SecretInfo, StartTask, Status, TaskInfo,
+    TaskQuery, TokenReply, User,
 };
 
 #[derive(Clone)]
@@ -116,6 +116,10 @@ impl ConsoleClient {
     pub async fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Error> {
         let wait = Duration::from_secs(query.wait.unwrap_or(0));
         self.call(Method::GET, &with_query("/v1/audit", query)?).waiting(wait).reply().await
+    }
+
+    pub async fn verify_audit(&self) -> Result<AuditVerified, Error> {
+        self.call(Method::GET, "/v1/audit/verify").waiting(Duration::from_secs(600)).reply().await
     }
 
     /// Any other `GET` of the control API.

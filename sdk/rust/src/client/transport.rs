@@ -11,6 +11,7 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilde
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use rustls::crypto::aws_lc_rs::default_provider;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -39,10 +40,12 @@ impl Transport {
         let uri: Uri = url.parse().map_err(|_| not_a_url())?;
         let builder = HttpsConnectorBuilder::new();
         let builder = match uri.scheme_str() {
-            Some("https") => builder.with_native_roots().map_err(malformed)?,
+            Some("https") => builder.with_provider_and_native_roots(default_provider()).map_err(malformed)?,
             // Reading the system's roots takes longer than a whole local command.
             Some("http") => builder.with_tls_config(
-                rustls::ClientConfig::builder()
+                rustls::ClientConfig::builder_with_provider(default_provider().into())
+                    .with_safe_default_protocol_versions()
+                    .map_err(malformed)?
                     .with_root_certificates(rustls::RootCertStore::empty())
                     .with_no_client_auth(),
             ),

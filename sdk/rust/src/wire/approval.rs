@@ -69,12 +69,14 @@ pub struct Approval {
     /// The channels to tell; none means all.
     pub notify: Option<Vec<String>>,
     pub votes: Vec<Vote>,
-    /// When this task last ran the same request.
+    /// When the same request last ran on an approval, in any task.
     pub ran_before: Option<Timestamp>,
     /// Whether an approver may also allow further calls like it.
     pub can_elevate: bool,
     /// Once it has run and the upstream has answered.
     pub upstream_status: Option<u16>,
+    /// Once it has run, if the agent got a refusal in place of the upstream's answer.
+    pub failure: Option<crate::Code>,
 }
 
 impl Approval {

@@ -82,3 +82,11 @@ pub struct Activity {
     pub refusals: u64,
     pub approvals: u64,
 }
+
+/// A chain that holds from its first record to its last.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditVerified {
+    pub records: u64,
+    /// Of the last record.
+    pub hash: String,
+}

@@ -35,6 +35,7 @@ pub enum Code {
     Unauthenticated,
     Forbidden,
     NotFound,
+    MethodNotAllowed,
     Conflict,
 }
 
@@ -56,6 +57,7 @@ impl Code {
             UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
             CredentialUnavailable | StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
             NotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Conflict => StatusCode::CONFLICT,
         }
     }

@@ -1,0 +1,134 @@
+//! The `keyleash` command.
+
+mod approvals;
+mod audit;
+mod context;
+mod demo;
+mod explain;
+mod identities;
+mod kill;
+mod output;
+mod secrets;
+mod serve;
+mod setup;
+mod tasks;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use keyleash_sdk::printable_lines;
+use tokio::runtime::Builder;
+
+pub use self::context::{Console, Context};
+
+/// A credential broker and step-up authorization gateway for AI agents.
+#[derive(Parser)]
+#[command(name = "keyleash", version)]
+struct Cli {
+    /// The policy file [default: keyleash.toml in KEYLEASH_HOME]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print data as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// See the whole story against built-in stand-in APIs, in a throwaway home
+    Demo(demo::Demo),
+    /// Make the home: a starter policy, keys and the user `admin`
+    Init,
+    /// Run the gateway and the console
+    Serve,
+    /// Check the policy file
+    Check,
+    /// Put the policy file in force
+    Reload,
+    /// Show how the policy decides a request, without sending it
+    Explain(explain::Explain),
+    /// Print the certificate that agents' clients must trust
+    Ca,
+    /// Manage the secrets that Keyleash attaches to calls
+    #[command(subcommand)]
+    Secret(secrets::Secret),
+    /// List agents and issue their client secrets
+    #[command(subcommand)]
+    Agent(identities::Agent),
+    /// Manage the people who approve, kill and administer
+    #[command(subcommand)]
+    User(identities::UserCommand),
+    /// Start, list and end tasks
+    #[command(subcommand)]
+    Task(tasks::Task),
+    /// Show the calls that wait for a person
+    Approvals(approvals::List),
+    /// Let a held call run, once
+    Approve(approvals::Approve),
+    /// Refuse a held call
+    Reject(approvals::Reject),
+    /// End tokens with all their descendants, streams and held calls
+    Kill(kill::KillCommand),
+    /// Let a killed agent start new tasks
+    Revive(kill::ReviveCommand),
+    /// Read the audit log
+    Audit(audit::Audit),
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(code) => code,
+        // The reader has all that it wants, as with `| head`.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("keyleash: {}", printable_lines(format!("{error:#}").trim_end()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    // On one core, handing tasks between threads only costs.
+    let is_parallel =
+        matches!(cli.command, Command::Serve) && std::thread::available_parallelism()?.get() > 1;
+    let runtime = if is_parallel { Builder::new_multi_thread() } else { Builder::new_current_thread() }
+        .enable_all()
+        .build()?;
+    let code = runtime.block_on(dispatch(cli.command, &Context::new(cli.config.as_deref(), cli.json)?));
+    // A thread may still be blocked on the terminal.
+    runtime.shutdown_background();
+    code
+}
+
+async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Demo(demo) => demo.run().await?,
+        Command::Init => setup::init(context).await?,
+        Command::Serve => serve::serve(context).await?,
+        Command::Check => setup::check(context)?,
+        Command::Reload => setup::reload(context).await?,
+        Command::Explain(explain) => explain.run(context)?,
+        Command::Ca => setup::ca(context).await?,
+        Command::Secret(secret) => secret.run(context).await?,
+        Command::Agent(agent) => agent.run(context).await?,
+        Command::User(user) => user.run(context).await?,
+        Command::Task(task) => task.run(context).await?,
+        Command::Approvals(list) => list.run(context).await?,
+        Command::Approve(approve) => approve.run(context).await?,
+        Command::Reject(reject) => reject.run(context).await?,
+        Command::Kill(kill) => kill.run(context).await?,
+        Command::Revive(revive) => revive.run(context).await?,
+        Command::Audit(audit) => audit.run(context).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

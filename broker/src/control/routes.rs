@@ -1,0 +1,154 @@
+//! The control API's routes, each a thin call into the broker.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::routing::{delete, get, post, put};
+use axum::{Extension, Json, Router};
+use keyleash_sdk::{
+    AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified, Kill,
+    KillReceipt, NewUser, Reloaded, RenewTask, Revive, Revived, Role, SecretInfo, StartTask, Status,
+    TaskInfo, TaskQuery, TokenReply, User,
+};
+
+use crate::approvals::Ballot;
+use crate::broker::{Asker, Broker};
+use crate::identities::require_any;
+use crate::listen::Seat;
+use crate::refusal::Refused;
+
+type On = State<Arc<Broker>>;
+type By = Extension<User>;
+type Via = Extension<Arc<Seat>>;
+type Reply<T> = Refused<Json<T>>;
+
+pub fn routes() -> Router<Arc<Broker>> {
+    Router::new()
+        .route("/status", get(status))
+        .route("/reload", post(reload))
+        .route("/secrets", get(secrets))
+        .route("/secrets/{name}", put(set_secret).delete(remove_secret))
+        .route("/users", get(users).post(add_user))
+        .route("/users/{name}", delete(remove_user))
+        .route("/agents", get(agents))
+        .route("/agents/{name}/key", post(agent_key))
+        .route("/tasks", get(tasks).post(start_task))
+        .route("/tasks/{id}", delete(end_task))
+        .route("/tasks/{id}/renew", post(renew_task))
+        .route("/approvals", get(approvals))
+        .route("/approvals/{id}", get(approval))
+        .route("/approvals/{id}/approve", post(answer::<true>))
+        .route("/approvals/{id}/reject", post(answer::<false>))
+        .route("/kill", post(kill))
+        .route("/revive", post(revive))
+        .route("/audit", get(audit))
+        .route("/audit/verify", get(verify_audit))
+        .fallback(async || http::StatusCode::NOT_FOUND)
+}
+
+async fn status(broker: On) -> Json<Status> {
+    Json(Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        gateway: broker.endpoints.gateway_url.clone(),
+        console: broker.endpoints.console_url.clone(),
+        policy: broker.config().policy.digest().to_owned(),
+        ca_pem: broker.ca.pem.clone(),
+    })
+}
+
+async fn reload(broker: On, user: By) -> Reply<Reloaded> {
+    broker.reload(Some(&user)).await.map(Json)
+}
+
+async fn secrets(broker: On, user: By) -> Reply<Vec<SecretInfo>> {
+    broker.list_secrets(&user).map(Json)
+}
+
+async fn set_secret(broker: On, user: By, name: Path<String>, value: Bytes) -> Reply<SecretInfo> {
+    broker.set_secret(&user, &name, Vec::from(value).into()).await.map(Json)
+}
+
+async fn remove_secret(broker: On, user: By, name: Path<String>) -> Reply<SecretInfo> {
+    broker.remove_secret(&user, &name).await.map(Json)
+}
+
+async fn users(broker: On, user: By) -> Reply<Vec<User>> {
+    require_any(&user, &[Role::Admin]).map(|()| Json(broker.users.list()))
+}
+
+async fn add_user(broker: On, user: By, new: Json<User>) -> Reply<NewUser> {
+    broker.add_user(&user, &new).await.map(Json)
+}
+
+async fn remove_user(broker: On, user: By, name: Path<String>) -> Reply<User> {
+    broker.remove_user(&user, &name).await.map(Json)
+}
+
+async fn agents(broker: On, user: By) -> Reply<Vec<AgentInfo>> {
+    broker.list_agents(&user).map(Json)
+}
+
+async fn agent_key(broker: On, user: By, name: Path<String>) -> Reply<AgentKey> {
+    broker.issue_agent_key(&user, &name).await.map(Json)
+}
+
+async fn tasks(broker: On, user: By, query: Query<TaskQuery>) -> Reply<Vec<TaskInfo>> {
+    broker.list_tasks(&user, &query).map(Json)
+}
+
+async fn start_task(broker: On, user: By, seat: Via, task: Json<StartTask>) -> Reply<TokenReply> {
+    broker.start_task(Asker::User(&user), &seat.peer, &task.agent, &task.options).await.map(Json)
+}
+
+async fn renew_task(
+    broker: On,
+    user: By,
+    seat: Via,
+    id: Path<String>,
+    renew: Option<Json<RenewTask>>,
+) -> Reply<TokenReply> {
+    broker.renew_task(Asker::User(&user), &seat.peer, &id, renew.and_then(|renew| renew.ttl)).await.map(Json)
+}
+
+async fn end_task(broker: On, user: By, id: Path<String>) -> Reply<KillReceipt> {
+    broker.end_task(&user, &id).await.map(Json)
+}
+
+async fn approvals(broker: On, user: By, query: Query<ApprovalQuery>) -> Reply<Vec<Approval>> {
+    require_any(&user, &[Role::Approver]).map(|()| Json(broker.approvals.list(&query)))
+}
+
+async fn approval(broker: On, user: By, id: Path<String>) -> Reply<Approval> {
+    require_any(&user, &[Role::Approver])?;
+    broker.approvals.get(&id).map(Json)
+}
+
+async fn answer<const APPROVE: bool>(
+    broker: On,
+    user: By,
+    id: Path<String>,
+    answer: Option<Json<Answer>>,
+) -> Reply<Approval> {
+    let answer = answer.map(|answer| answer.0).unwrap_or_default();
+    let ballot = Ballot { approve: APPROVE, answer, via: "cli".to_owned(), passkey: None };
+    broker.approvals.decide(&user, &id, ballot).await.map(Json)
+}
+
+async fn kill(broker: On, user: By, Json(kill): Json<Kill>) -> Reply<KillReceipt> {
+    broker.kill(&user, kill).await.map(Json)
+}
+
+async fn revive(broker: On, user: By, Json(revive): Json<Revive>) -> Reply<Revived> {
+    broker.revive(&user, revive).await.map(Json)
+}
+
+async fn audit(broker: On, user: By, query: Query<AuditQuery>) -> Reply<AuditPage> {
+    require_any(&user, &[Role::Security])?;
+    broker.shutdown.unless_begun(broker.audit.query(&query)).await?.map(Json)
+}
+
+async fn verify_audit(broker: On, user: By) -> Reply<AuditVerified> {
+    require_any(&user, &[Role::Security])?;
+    broker.audit.verify().await.map(Json)
+}

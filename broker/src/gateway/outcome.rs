@@ -1,0 +1,110 @@
+//! How an allowed call ended. It goes on record when it is dropped, so no path can leave it out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use http::{HeaderMap, StatusCode};
+use keyleash_sdk::Code;
+use serde::Serialize;
+
+use crate::audit::Subject;
+use crate::broker::Broker;
+use crate::tokens::Node;
+
+const REQUEST_ID_HEADERS: [&str; 5] =
+    ["x-request-id", "request-id", "x-github-request-id", "x-amz-request-id", "x-slack-req-id"];
+const LONGEST_REQUEST_ID: usize = 128;
+
+pub struct Outcome {
+    broker: Arc<Broker>,
+    node: Arc<Node>,
+    seq: u64,
+    started: Instant,
+    /// The approval whose card waits for the upstream's answer.
+    approval_id: Option<String>,
+    /// What the agent got in place of a reply.
+    code: Option<Code>,
+    pub uploaded: Option<Arc<AtomicU64>>,
+    pub is_complete: bool,
+    pub facts: Facts,
+}
+
+#[derive(Default, Serialize)]
+pub struct Facts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<String>,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    ms: u64,
+    /// Whether the reply held a secret.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub masked: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<String>,
+    /// Why the reply did not reach its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Cow<'static, str>>,
+}
+
+impl Outcome {
+    pub fn new(broker: Arc<Broker>, node: Arc<Node>, seq: u64, approval_id: Option<String>) -> Self {
+        Self {
+            broker,
+            node,
+            seq,
+            started: Instant::now(),
+            approval_id,
+            code: None,
+            uploaded: None,
+            is_complete: false,
+            facts: Facts::default(),
+        }
+    }
+
+    /// `headers` have been scrubbed.
+    pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
+        self.facts.status = Some(status.as_u16());
+        let id = headers.iter().find(|(name, _)| REQUEST_ID_HEADERS.contains(&name.as_str()));
+        self.facts.request_id =
+            id.and_then(|(_, id)| id.to_str().ok()).map(|id| id.chars().take(LONGEST_REQUEST_ID).collect());
+        self.report(Ok(status.as_u16()));
+    }
+
+    pub fn fail(mut self, code: Code, detail: String) {
+        (self.code, self.facts.detail, self.is_complete) = (Some(code), Some(detail), true);
+        self.report(Err(code));
+    }
+
+    pub fn bytes_uploaded(&self) -> u64 {
+        self.uploaded.as_ref().map_or(0, |count| count.load(Ordering::Relaxed))
+    }
+
+    fn report(&mut self, answer: Result<u16, Code>) {
+        if let Some(id) = self.approval_id.take() {
+            self.broker.approvals.report(&id, answer);
+        }
+    }
+}
+
+impl Drop for Outcome {
+    fn drop(&mut self) {
+        if !self.is_complete && self.facts.cut.is_none() {
+            self.facts.cut = Some(
+                self.node
+                    .check_alive()
+                    .map_or_else(|dead| dead.code().to_string().into(), |()| "caller_left".into()),
+            );
+        }
+        self.facts.bytes_sent += self.bytes_uploaded();
+        self.facts.ms = self.started.elapsed().as_millis() as u64;
+        self.broker.audit.conclude(
+            self.seq,
+            &Subject { code: self.code, ..Subject::new("result").token(&self.node) },
+            &self.facts,
+        );
+    }
+}

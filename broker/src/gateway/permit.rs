@@ -1,0 +1,60 @@
+//! The proof that a call may leave. Only this file can make one.
+
+use std::sync::Arc;
+
+use keyleash_policy::{Allowed, Asked, Call, Service, Tier};
+
+use super::trail::Trail;
+use crate::approvals::Consent;
+use crate::refusal::Refused;
+use crate::tokens::Node;
+
+pub enum Clearance {
+    Allowed(Allowed),
+    Approved(Asked, Consent),
+}
+
+/// The call is cleared, paid for and on record; if it changes something, all of that is on disk.
+pub struct Permit {
+    service: Arc<Service>,
+    node: Arc<Node>,
+    keeps_cookies: bool,
+}
+
+impl Permit {
+    pub(super) async fn issue(
+        clearance: Clearance,
+        call: &Call<'_>,
+        node: &Arc<Node>,
+        trail: &mut Trail<'_>,
+    ) -> Refused<Self> {
+        let broker = trail.broker;
+        let (rule, consent) = match &clearance {
+            Clearance::Allowed(allowed) => (allowed.rule(), None),
+            Clearance::Approved(asked, consent) => (asked.rule(), Some(consent)),
+        };
+        trail.rely_on(consent);
+        broker.writable()?;
+        let spent = node.spend(&trail.config.policy, call.tier(), &broker.store).await?;
+        trail.allow(spent, node, rule, consent)?;
+        if consent.is_some() {
+            broker.flush().await?;
+        } else if call.tier() > Tier::Read {
+            broker.audit.flush().durable().await?;
+        }
+        node.check_alive()?;
+        Ok(Self { service: call.service().clone(), node: node.clone(), keeps_cookies: call.allows_cookies() })
+    }
+
+    pub fn service(&self) -> &Arc<Service> {
+        &self.service
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+
+    pub fn keeps_cookies(&self) -> bool {
+        self.keeps_cookies
+    }
+}

@@ -1,0 +1,116 @@
+//! The life of a call. Each stage gives a value that the next demands.
+
+use std::sync::Arc;
+
+use axum::response::{IntoResponse, Response};
+use futures_util::future::{AbortHandle, Abortable};
+use http::Request;
+use http::header::RANGE;
+use hyper::body::Incoming;
+use keyleash_policy::{Call, Decision};
+use keyleash_sdk::Code;
+
+use super::ask::Question;
+use super::authenticate::authenticate;
+use super::body::RequestBody;
+use super::permit::Clearance;
+use super::trail::Trail;
+use super::{Outgoing, Permit, Way, reply};
+use crate::broker::{Broker, Config};
+use crate::listen::Seat;
+use crate::refusal::{Refusal, Refused};
+use crate::tokens::{Flight, Work};
+
+pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Request<Incoming>) -> Response {
+    let mut trail = Trail::new(&broker, &seat, request.method());
+    let refusal = match run(&way, request, &mut trail).await {
+        Ok(response) => return response,
+        Err(refusal) => refusal,
+    };
+    trail.refuse(&refusal);
+    match way {
+        Way::Tunnel(tunnel) => tunnel.refuse(refusal),
+        Way::AbsoluteForm => refusal.into_proxy_response(),
+        Way::BaseUrl => refusal.into_response(),
+    }
+}
+
+async fn run(way: &Way, request: Request<Incoming>, trail: &mut Trail<'_>) -> Refused<Response> {
+    let (broker, config) = (trail.broker, trail.config.clone());
+    let (mut head, body) = request.into_parts();
+    let mut body = RequestBody::new(body, &head.headers);
+    let mut query = head.uri.query().map(str::to_owned);
+    let destination = way.destination(&config.policy, &head);
+    trail.aim(destination.as_ref().ok(), &head.uri);
+
+    let node = trail.identify(authenticate(broker, &config.policy, way, &mut head, &mut query))?;
+    trail.seat.claim(&node.usage)?;
+    let (stop, stopped) = AbortHandle::new_pair();
+    let flight = node.enter(Work::Call, stop)?;
+    config.check_rate(&node)?;
+    let mut request = Outgoing::new(destination?, head, query, &broker.tokens.signer)?;
+
+    let call = async {
+        let (config, permit) = permit(&request, &mut body, &flight, trail).await?;
+        let scrubber = config.keyring.attach(&permit, &mut request)?;
+        reply::exchange(&config, &permit, request, body, scrubber, trail).await
+    };
+    let answer = Abortable::new(call, stopped).await.unwrap_or_else(|_| Err(node.cause_of_cut()))?;
+    answer.stream_back(flight, trail)
+}
+
+/// Describes, decides, asks, spends and records. After any wait it starts over, under the policy then in force.
+async fn permit(
+    request: &Outgoing,
+    body: &mut RequestBody,
+    flight: &Flight,
+    trail: &mut Trail<'_>,
+) -> Refused<(Arc<Config>, Permit)> {
+    let (broker, node) = (trail.broker, flight.node());
+    let chain = node.chain();
+    let mut hold_until = None;
+    loop {
+        let config = trail.config.clone();
+        let mut call = config.policy.describe(request.as_judged())?;
+        let read = body.whole().map_or(Ok(()), |whole| call.read_body(&whole.decoded));
+        trail.describe(&call);
+        read?;
+
+        let decision = (!call.needs_body(&chain)).then(|| call.decide(&chain));
+        let clearance = match (decision, body.whole()) {
+            (Some(Decision::Deny(denial)), _) => return Err(denial.into()),
+            (Some(Decision::Allow(allowed)), _) => {
+                check_sendable(&config, &call, request)?;
+                Some(Clearance::Allowed(allowed))
+            }
+            (Some(Decision::Ask(asked)), Some(whole)) => {
+                check_sendable(&config, &call, request)?;
+                node.check_budget(&config.policy, call.tier())?;
+                let question = Question { config: &config, call: &call, asked, request, body: whole };
+                Box::pin(question.ask(broker, flight, &mut hold_until)).await?
+            }
+            (None | Some(Decision::Ask(_)), _) => {
+                Box::pin(body.read(&request.headers, call.service().max_body, &node.usage)).await?;
+                None
+            }
+        };
+        match clearance {
+            Some(clearance) => {
+                return Ok((config.clone(), Permit::issue(clearance, &call, node, trail).await?));
+            }
+            None => trail.config = broker.config(),
+        }
+    }
+}
+
+fn check_sendable(config: &Config, call: &Call<'_>, request: &Outgoing) -> Refused<()> {
+    if call.service().credential.is_some() && request.headers.contains_key(RANGE) && !call.allows_range() {
+        return Err(Refusal::new(
+            Code::NotGranted,
+            "a Range could split a secret in the reply, where it would escape masking",
+        )
+        .rule("no Range with a credential")
+        .next_step("fetch the whole, or ask the agent's owner to set `range = true` on the operation"));
+    }
+    config.keyring.check(call.service())
+}

@@ -1,0 +1,133 @@
+//! A running gateway: its two listeners, from start to a graceful stop.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use keyleash_policy::Policy;
+use serde_json::json;
+
+use crate::audit::Subject;
+use crate::broker::{Broker, Endpoints, read_policy};
+use crate::home::{Home, HomeLock, Running, write_private};
+use crate::listen::{self, Listener};
+use crate::{control, gateway};
+
+/// How long calls under way may take to finish once a stop has begun.
+const GRACE: Duration = Duration::from_secs(10);
+/// A command that has the home open is done with it well within this.
+pub const LOCK_PATIENCE: Duration = Duration::from_secs(15);
+pub const LOCK_POLL: Duration = Duration::from_millis(10);
+
+pub struct Server {
+    pub broker: Arc<Broker>,
+    pub running: Running,
+}
+
+impl Server {
+    pub async fn start(home: Home) -> anyhow::Result<Self> {
+        let policy = read_policy(&home)?;
+        let lock = lock(&home).await?;
+        let settings = policy.server();
+        let tls = settings
+            .tls
+            .as_ref()
+            .map(|tls| listen::tls_from_files(&home.beside_policy(&tls.cert), &home.beside_policy(&tls.key)));
+        let tls = tls.transpose()?;
+        let (gateway, console) =
+            (Listener::bind(settings.gateway, tls.clone())?, Listener::bind(settings.console, tls.clone())?);
+        let console_url =
+            settings.console_url.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned());
+        let running = Running {
+            pid: std::process::id(),
+            gateway: gateway.url(),
+            console: console.url(),
+            certificate_name: tls
+                .and(console_url.as_ref())
+                .and_then(|url| Some(url::Url::parse(url).ok()?.domain()?.to_owned())),
+        };
+        let endpoints = Endpoints {
+            gateway_url: running.gateway.clone(),
+            // A passkey needs a name, not an address.
+            console_url: console_url
+                .unwrap_or_else(|| running.console.replace("//127.0.0.1:", "//localhost:")),
+            addresses: vec![gateway.address, console.address],
+        };
+
+        let broker = Broker::open(home, lock, policy, endpoints).await?;
+        let details =
+            json!({ "policy": broker.config().policy.digest(), "version": env!("CARGO_PKG_VERSION") });
+        broker.audit.record(&Subject::new("start"), &details);
+        broker.flush().await?;
+        tokio::spawn(broker.clone().keep_sweeping());
+        tokio::spawn(gateway::serve(broker.clone(), gateway));
+        serve_console(&broker, console);
+        write_private(&broker.home.running_file(), &serde_json::to_vec(&running)?)?;
+        Ok(Self { broker, running })
+    }
+
+    /// Takes no new calls, lets those under way finish until `hurry` or for a while, and saves what is left.
+    pub async fn stop(self, hurry: impl Future) -> anyhow::Result<()> {
+        let Broker { shutdown, home, audit, tokens, .. } = &*self.broker;
+        std::fs::remove_file(home.running_file()).ok();
+        shutdown.begun.cancel();
+        shutdown.connections.close();
+        let finished = tokio::select! {
+            finished = tokio::time::timeout(GRACE, shutdown.connections.wait()) => finished.is_ok(),
+            _ = hurry => false,
+        };
+        // A call still under way could yet spend from a reserved block.
+        if finished {
+            tokens.tree().settle_budgets();
+        }
+        audit.record(&Subject::new("stop"), &());
+        Ok(self.broker.flush().await?)
+    }
+}
+
+/// Opens a home that no gateway serves, for the length of one command. Returns its control API's URL.
+pub async fn open_for_command(
+    home: Home,
+    lock: HomeLock,
+    policy: Policy,
+) -> anyhow::Result<(Arc<Broker>, String)> {
+    let console = Listener::bind(([127, 0, 0, 1], 0).into(), None)?;
+    let (url, settings) = (console.url(), policy.server());
+    let scheme = if settings.tls.is_some() { "https" } else { "http" };
+    let endpoints = Endpoints {
+        gateway_url: format!("{scheme}://{}", settings.gateway),
+        console_url: match &settings.console_url {
+            Some(url) => url.to_string().trim_end_matches('/').to_owned(),
+            None => format!("{scheme}://localhost:{}", settings.console.port()),
+        },
+        addresses: vec![console.address],
+    };
+    let broker = Broker::open(home, lock, policy, endpoints).await?;
+    serve_console(&broker, console);
+    Ok((broker, url))
+}
+
+fn serve_console(broker: &Arc<Broker>, listener: Listener) {
+    let router = control::router(broker);
+    tokio::spawn(
+        listener.serve(broker.shutdown.clone(), move |seat, request| {
+            listen::route(router.clone(), seat, request)
+        }),
+    );
+}
+
+pub async fn lock(home: &Home) -> anyhow::Result<HomeLock> {
+    let started = Instant::now();
+    loop {
+        if let Some(lock) = home.try_lock()? {
+            return Ok(lock);
+        }
+        if let Some(running) = home.running() {
+            bail!("a gateway already serves {} (pid {})", home.folder.display(), running.pid);
+        }
+        if started.elapsed() > LOCK_PATIENCE {
+            bail!("another keyleash command has {} open", home.folder.display());
+        }
+        tokio::time::sleep(LOCK_POLL).await;
+    }
+}

@@ -1,0 +1,69 @@
+//! The embedded back end.
+
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use rusqlite::Connection;
+
+use super::{Backend, Change};
+
+const FORMATS: &[&str] = &["
+    CREATE TABLE records (kind TEXT NOT NULL, id TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, id))
+        WITHOUT ROWID;"];
+
+pub struct Sqlite(Connection);
+
+impl Sqlite {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let connection = open_database(path, FORMATS)?;
+        // A removed secret should not linger in a free page, even sealed.
+        connection.pragma_update(None, "secure_delete", "FAST")?;
+        Ok(Self(connection))
+    }
+}
+
+impl Backend for Sqlite {
+    fn load(&mut self, table: &str) -> anyhow::Result<Vec<(String, String)>> {
+        let mut select = self.0.prepare_cached("SELECT id, value FROM records WHERE kind = ?1")?;
+        Ok(select.query_map([table], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?)
+    }
+
+    fn apply(&mut self, changes: &[Change]) -> anyhow::Result<()> {
+        let transaction = self.0.transaction()?;
+        {
+            let mut put = transaction.prepare_cached("INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)")?;
+            let mut delete = transaction.prepare_cached("DELETE FROM records WHERE kind = ?1 AND id = ?2")?;
+            for Change { table, id, value } in changes {
+                match value {
+                    Some(value) => put.execute((table, id, value))?,
+                    None => delete.execute((table, id))?,
+                };
+            }
+        }
+        Ok(transaction.commit()?)
+    }
+}
+
+/// Opens a database whose commits are synced, and brings it to the last of `formats`.
+/// Each format is the SQL that makes it from the one before; `user_version` counts those applied.
+pub fn open_database(path: &Path, formats: &[&str]) -> anyhow::Result<Connection> {
+    let open = || {
+        crate::home::private_file(path)?;
+        let mut connection = Connection::open(path)?;
+        connection.execute_batch(
+            "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;",
+        )?;
+        let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let Some(missing) = formats.get(found as usize..) else {
+            bail!("it has format {found}, and this Keyleash knows up to {}; run a newer one", formats.len());
+        };
+        for (format, sql) in (found + 1..).zip(missing) {
+            let transaction = connection.transaction()?;
+            transaction.execute_batch(sql)?;
+            transaction.pragma_update(None, "user_version", format)?;
+            transaction.commit()?;
+        }
+        Ok(connection)
+    };
+    open().with_context(|| format!("cannot open {}", path.display()))
+}
