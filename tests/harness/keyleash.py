@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -78,13 +79,13 @@ class Keyleash:
         server = "".join(f"{key} = {value}\n" for key, value in self.server.items())
         self.policy_file.write_text(f"version = 1\n\n[server]\n{server}\n{tables}")
 
-    def serve(self, tables: str | None = None) -> None:
+    def serve(self, tables: str | None = None, launcher: Sequence[str] = ()) -> None:
         assert self.process is None, "already serving"
         if tables is not None:
             self.write_policy(tables)
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve"], env=self.env, cwd=self.folder, stdout=log, stderr=log
+                [*launcher, BINARY, "serve"], env=self.env, cwd=self.folder, stdout=log, stderr=log
             )
         running = wait_until(self._running, "the gateway to listen")
         self.gateway, self.console = (running[name].rstrip("/") for name in ("gateway", "console"))

@@ -58,10 +58,12 @@ class StandIn:
 
     def close(self) -> None:
         self.closed.set()
-        for sock in [self._listener, *self.connections]:
-            with contextlib.suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
-            sock.close()
+        _hang_up(self._listener)
+        self.drop_connections()
+
+    def drop_connections(self) -> None:
+        for sock in list(self.connections):
+            _hang_up(sock)
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
@@ -97,6 +99,11 @@ class StandIn:
         except Exception as fault:
             self.faults.append(fault)
             exchange.abort()
+
+
+def _hang_up(sock: socket.socket) -> None:
+    with contextlib.suppress(OSError), sock:
+        sock.shutdown(socket.SHUT_RDWR)
 
 
 def _ok(exchange: Exchange) -> None:
