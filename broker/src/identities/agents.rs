@@ -1,22 +1,20 @@
 //! Agents' client secrets, and which agents are stopped.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use keyleash_sdk::{AgentKey, Code, Revive, Stop};
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::random;
 use crate::refusal::{Refusal, Refused};
-use crate::store::{Change, Record, Store};
+use crate::store::{Record, Store, Table};
 
 /// Stands for every agent, those that a later policy adds too. No agent can have this name.
 const EVERY_AGENT: &str = "*";
 
 pub struct Agents {
-    store: Store,
-    keys: RwLock<BTreeMap<String, KeyDigest>>,
-    stops: RwLock<BTreeMap<String, StoredStop>>,
+    keys: Table<KeyDigest>,
+    stops: Table<StoredStop>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -26,7 +24,7 @@ impl Record for KeyDigest {
     const TABLE: &'static str = "agent_keys";
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct StoredStop {
     stop: Stop,
     /// Agents revived one by one after a kill of all.
@@ -39,11 +37,7 @@ impl Record for StoredStop {
 
 impl Agents {
     pub fn load(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self {
-            store: store.clone(),
-            keys: RwLock::new(store.load()?.into_iter().collect()),
-            stops: RwLock::new(store.load()?.into_iter().collect()),
-        })
+        Ok(Self { keys: Table::open(store)?, stops: Table::open(store)? })
     }
 
     pub fn authenticate(&self, agent: &str, secret: &str) -> bool {
@@ -57,10 +51,7 @@ impl Agents {
     /// The old secret stops working at once.
     pub fn issue_key(&self, agent: &str) -> AgentKey {
         let secret = random::key("kla");
-        let digest = KeyDigest(random::key_digest(&secret));
-        let mut keys = self.keys.write();
-        self.store.commit([Change::put(agent, &digest)]);
-        keys.insert(agent.to_owned(), digest);
+        self.keys.write().put(agent, KeyDigest(random::key_digest(&secret)));
         AgentKey { client_id: agent.to_owned(), client_secret: secret }
     }
 
@@ -80,30 +71,18 @@ impl Agents {
 
     /// Stops one agent, or all. Returns the agents whose client secret that cancels.
     pub fn stop(&self, agent: Option<&str>, stop: Stop) -> Vec<String> {
-        let (mut keys, mut stops) = (self.keys.write(), self.stops.write());
-        let cancelled: Vec<String> = keys
-            .extract_if(.., |name, _| agent.is_none_or(|agent| agent == name))
-            .map(|(name, _)| name)
-            .collect();
-        let (id, stored) = (agent.unwrap_or(EVERY_AGENT), StoredStop { stop, except: BTreeSet::new() });
-        let deletions = cancelled.iter().map(|name| Change::delete::<KeyDigest>(name));
-        self.store.commit(deletions.chain([Change::put(id, &stored)]));
-        stops.insert(id.to_owned(), stored);
-        cancelled
+        self.stops.write().put(agent.unwrap_or(EVERY_AGENT), StoredStop { stop, except: BTreeSet::new() });
+        let cancelled = self.keys.write().remove_where(|name, _| agent.is_none_or(|agent| agent == name));
+        cancelled.into_iter().map(|(name, _)| name).collect()
     }
 
     pub fn revive(&self, revive: &Revive) {
         let mut stops = self.stops.write();
-        let is_lifted = |name: &String, _: &mut StoredStop| match revive {
-            Revive::Agent(agent) => agent == name,
-            Revive::All => true,
-        };
-        let mut changes: Vec<_> =
-            stops.extract_if(.., is_lifted).map(|(id, _)| Change::delete::<StoredStop>(&id)).collect();
-        if let (Revive::Agent(agent), Some(all)) = (revive, stops.get_mut(EVERY_AGENT)) {
+        let Revive::Agent(agent) = revive else { return drop(stops.remove_where(|_, _| true)) };
+        stops.remove(agent);
+        if let Some(mut all) = stops.get(EVERY_AGENT).cloned() {
             all.except.insert(agent.clone());
-            changes.push(Change::put(EVERY_AGENT, all));
+            stops.put(EVERY_AGENT, all);
         }
-        self.store.commit(changes);
     }
 }

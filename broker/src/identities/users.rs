@@ -1,18 +1,16 @@
 //! People, their roles and their keys.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use keyleash_sdk::{Code, Role, User};
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::random;
 use crate::refusal::{Refusal, Refused};
-use crate::store::{Change, Record, Store};
+use crate::store::{Record, Store, Table};
 
 pub struct Users {
-    store: Store,
-    by_name: RwLock<BTreeMap<String, StoredUser>>,
+    by_name: Table<StoredUser>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,7 +25,7 @@ impl Record for StoredUser {
 
 impl Users {
     pub fn load(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self { store: store.clone(), by_name: RwLock::new(store.load()?.into_iter().collect()) })
+        Ok(Self { by_name: Table::open(store)? })
     }
 
     pub fn authenticate(&self, key: &str) -> Option<User> {
@@ -57,8 +55,7 @@ impl Users {
             return Err(Refusal::new(Code::Conflict, format!("there is already a user `{taken}`")));
         }
         let stored = StoredUser { roles: user.roles.clone(), key_digest: random::key_digest(key) };
-        self.store.commit([Change::put(&user.name, &stored)]);
-        users.insert(user.name.clone(), stored);
+        users.put(&user.name, stored);
         Ok(())
     }
 
@@ -70,7 +67,6 @@ impl Users {
                 .next_step("add another first"));
         }
         users.remove(name);
-        self.store.commit([Change::delete::<StoredUser>(name)]);
         Ok(removed)
     }
 }

@@ -3,6 +3,7 @@
 mod group_commit;
 mod sealing;
 pub mod sqlite;
+mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +15,11 @@ pub use sealing::{MasterKey, Sealed};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::table::Table;
 use crate::refusal::Refused;
 
 /// A kind of stored value.
-pub trait Record: Serialize + DeserializeOwned {
+pub trait Record: Serialize + DeserializeOwned + Send + Sync + 'static {
     const TABLE: &'static str;
 }
 
