@@ -1,12 +1,13 @@
 //! All that the pages may ask of the broker.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use keyleash_sdk::{
-    Activity, AgentInfo, Answer, Approval, AuditPage, AuditQuery, Code, Kill, KillReceipt, Revive, TaskInfo,
-    User,
+    Activity, AgentInfo, Answer, Approval, AuditPage, AuditQuery, ChannelStatus, Code, Kill, KillReceipt,
+    Revive, TaskInfo, User,
 };
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -31,8 +32,8 @@ pub trait Work {
     async fn approve(&self, by: &User, id: &str, answer: Answer, proof: Option<PasskeyProof>) -> Result<()>;
     async fn reject(&self, by: &User, id: &str, answer: Answer) -> Result<()>;
 
-    async fn agents(&self) -> Result<Vec<AgentInfo>>;
-    async fn tasks(&self) -> Result<Vec<TaskInfo>>;
+    async fn agents(&self, by: &User) -> Result<Vec<AgentInfo>>;
+    async fn tasks(&self, by: &User) -> Result<Vec<TaskInfo>>;
     async fn kill(&self, by: &User, kill: Kill) -> Result<KillReceipt>;
     async fn revive(&self, by: &User, revive: Revive) -> Result<()>;
 
@@ -41,7 +42,7 @@ pub trait Work {
     async fn activity(&self, since: Timestamp, step: SignedDuration) -> Result<Vec<Activity>>;
     /// The answers of the last seven days.
     async fn verdicts(&self) -> Result<Vec<Verdict>>;
-    fn channel_failures(&self) -> Vec<ChannelFailure>;
+    fn channels(&self) -> Vec<ChannelStatus>;
 }
 
 /// Who may use the pages.
@@ -52,12 +53,13 @@ pub trait People {
     async fn remove_user(&self, by: &User, name: &str) -> Result<()>;
 
     async fn session(&self, cookie: &str, action_key: Option<&str>) -> Result<Option<Session>>;
-    async fn sign_in(&self, entry: Entry<'_>) -> Result<SignIn>;
+    async fn sign_in(&self, entry: Entry<'_>, from: SocketAddr) -> Result<SignIn>;
+    fn sign_in_failed(&self, from: SocketAddr, failure: &Failure);
     async fn sign_out(&self, cookie: &str) -> Result<()>;
     async fn start_sso(&self, next: &str) -> Result<SsoStart>;
 
     /// A one-time link with which `name` can enrol a passkey.
-    async fn invite(&self, by: &User, name: &str) -> Result<Url>;
+    async fn invite(&self, by: &User, name: &str) -> Result<String>;
     /// Whom an enrolment link is for. Asking does not use it up.
     async fn invited(&self, token: &str) -> Result<String>;
     /// Uses up the link, and gives its user this passkey.
@@ -164,11 +166,4 @@ pub struct Verdict {
     pub approved: bool,
     pub time: Timestamp,
     pub waited: SignedDuration,
-}
-
-/// The last failure of a channel that has not worked since.
-pub struct ChannelFailure {
-    pub channel: String,
-    pub time: Timestamp,
-    pub cause: String,
 }

@@ -6,12 +6,12 @@ use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use jiff::Timestamp;
-use keyleash_sdk::{Code, Role, User};
+use keyleash_sdk::{ChannelStatus, Code, Role, User};
 use serde::Serialize;
 
 use crate::guard::Viewer;
 use crate::routes::Broker;
-use crate::{ChannelFailure, Failure, Result, filters};
+use crate::{Failure, Result, filters};
 
 pub type Page = Result<Html<String>>;
 
@@ -42,7 +42,7 @@ struct Layout<'a> {
     user: Option<&'a str>,
     /// Each with whether the page is in it.
     sections: Vec<(Section, bool)>,
-    failures: Vec<ChannelFailure>,
+    channels: Vec<ChannelStatus>,
     now: i64,
     content: String,
 }
@@ -65,8 +65,7 @@ impl Viewer {
     ) -> Page {
         let sections = Section::open_to(&self.user).map(|open| (open, Some(open) == section)).collect();
         let user = Some(self.user.name.as_str());
-        Layout { title, user, sections, failures: broker.channel_failures(), ..Layout::default() }
-            .around(&content)
+        Layout { title, user, sections, channels: broker.channels(), ..Layout::default() }.around(&content)
     }
 }
 

@@ -30,7 +30,7 @@ pub fn router(broker: Arc<dyn Backend>) -> Router {
         .route("/sign-in/sso", post(sign_in::start_sso))
         .route(SSO_CALLBACK_PATH, get(sign_in::sso_page).post(sign_in::with_sso))
         .route(ENROLL_PATH, get(sign_in::enroll_page).post(sign_in::enroll))
-        .route_layer(from_fn_with_state(Arc::new(Attempts::default()), sign_in::limit));
+        .route_layer(from_fn_with_state((broker.clone(), Arc::new(Attempts::default())), sign_in::limit));
 
     let signed_in = Router::new()
         .route("/", get(account::home))

@@ -4,6 +4,7 @@ pub mod approvals;
 pub mod audit;
 pub mod broker;
 pub mod cli;
+pub mod console;
 pub mod control;
 pub mod credentials;
 pub mod gateway;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use axum::Router;
 use keyleash_policy::Policy;
 use serde_json::json;
 
@@ -11,7 +12,7 @@ use crate::audit::Subject;
 use crate::broker::{Broker, Endpoints, read_policy};
 use crate::home::{Home, HomeLock, Running, write_private};
 use crate::listen::{self, Listener};
-use crate::{control, gateway};
+use crate::{console, control, gateway};
 
 /// How long calls under way may take to finish once a stop has begun.
 const GRACE: Duration = Duration::from_secs(10);
@@ -61,7 +62,8 @@ impl Server {
         broker.flush().await?;
         tokio::spawn(broker.clone().keep_sweeping());
         tokio::spawn(gateway::serve(broker.clone(), gateway));
-        serve_console(&broker, console);
+        tokio::spawn(console::follow_verdicts(broker.clone()));
+        serve_console(&broker, control::router(&broker).merge(console::pages(&broker)?), console);
         write_private(&broker.home.running_file(), &serde_json::to_vec(&running)?)?;
         Ok(Self { broker, running })
     }
@@ -103,12 +105,11 @@ pub async fn open_for_command(
         addresses: vec![console.address],
     };
     let broker = Broker::open(home, lock, policy, endpoints).await?;
-    serve_console(&broker, console);
+    serve_console(&broker, control::router(&broker), console);
     Ok((broker, url))
 }
 
-fn serve_console(broker: &Arc<Broker>, listener: Listener) {
-    let router = control::router(broker);
+fn serve_console(broker: &Arc<Broker>, router: Router, listener: Listener) {
     tokio::spawn(
         listener.serve(broker.shutdown.clone(), move |seat, request| {
             listen::route(router.clone(), seat, request)

@@ -67,13 +67,13 @@ pub async fn all(
     Query(wanted): Query<Wanted>,
 ) -> Page {
     let agent = wanted.agent.as_deref();
-    let mut tasks = broker.tasks().await?;
+    let mut tasks = broker.tasks(&viewer.user).await?;
     tasks.retain(|task| agent.is_none_or(|agent| task.tokens.iter().any(|token| token.agent == agent)));
     tasks.sort_by_key(|task| Reverse(task.started));
     let trees =
         tasks.iter().skip(wanted.skip).take(TASKS).map(|task| Tree::new(task, TOKENS_IN_LIST)).collect();
     let older = Some(wanted.skip.saturating_add(TASKS)).filter(|skip| *skip < tasks.len());
-    let view = Agents { agents: broker.agents().await?, agent, tasks: tasks.len(), trees, older };
+    let view = Agents { agents: broker.agents(&viewer.user).await?, agent, tasks: tasks.len(), trees, older };
     viewer.page(&broker, Some(Section::AGENTS), "Agents", view)
 }
 
@@ -82,7 +82,7 @@ pub async fn task(
     Extension(viewer): Extension<Viewer>,
     Path(id): Path<String>,
 ) -> Page {
-    let tasks = broker.tasks().await?;
+    let tasks = broker.tasks(&viewer.user).await?;
     let tree = tasks.iter().find(|task| task.task_id == id).map(|task| Tree::new(task, usize::MAX));
     let query = AuditQuery {
         task: Some(id.clone()),

@@ -51,7 +51,7 @@ pub async fn page(
     let found = broker.audit(search.query()?).await?;
     let next = Search { before: Some(found.next), ..search.clone() };
     let older = serde_urlencoded::to_string(next).ok().filter(|_| !found.complete);
-    let agents = broker.agents().await?.into_iter().map(|agent| agent.name).collect();
+    let agents = broker.agents(&viewer.user).await?.into_iter().map(|agent| agent.name).collect();
     let view = AuditView { search, agents, lines: Line::all(&found)?, older };
     viewer.page(&broker, Some(Section::AUDIT), "Audit", view)
 }

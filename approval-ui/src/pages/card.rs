@@ -97,9 +97,10 @@ pub fn outcome(approval: &Approval) -> (&'static str, &'static str, String) {
             let tone = if status < 400 { "good" } else { "bad" };
             (tone, "Ran", format!("{} answered {status}.", approval.service))
         }
-        (ApprovalState::Ran, None) => {
-            ("wait", "Ran", format!("No answer from {} is on record.", approval.service))
-        }
+        (ApprovalState::Ran, None) => match approval.failure {
+            Some(code) => ("bad", "Failed", format!("The call ended in {code}.")),
+            None => ("wait", "Sent", format!("No answer from {} is on record yet.", approval.service)),
+        },
         (ApprovalState::Rejected, _) => ("bad", "Rejected", "Nothing was sent.".into()),
         (ApprovalState::Expired, _) => {
             ("idle", "Expired", "Nobody decided in time. Nothing was sent.".into())

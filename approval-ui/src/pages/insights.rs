@@ -7,7 +7,7 @@ use askama::Template;
 use axum::Extension;
 use axum::extract::{Query, State};
 use jiff::{SignedDuration, Timestamp};
-use keyleash_sdk::Activity;
+use keyleash_sdk::{Activity, ChannelStatus};
 use serde::Deserialize;
 
 use crate::guard::Viewer;
@@ -44,6 +44,7 @@ struct Insights<'a> {
     charts: [Chart; 3],
     loads: Vec<Load<'a>>,
     candidates: Vec<Candidate<'a>>,
+    channels: Vec<ChannelStatus>,
 }
 
 struct Chart {
@@ -99,6 +100,7 @@ pub async fn page(
         ],
         loads: loads(&verdicts, now - DAY),
         candidates: candidates(&verdicts),
+        channels: broker.channels(),
     };
     viewer.page(&broker, Some(Section::INSIGHTS), "Insights", view)
 }

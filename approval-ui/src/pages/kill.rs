@@ -59,19 +59,24 @@ pub async fn confirm(
             "Every token dies and every client secret is cancelled. No agent can start a task until it is revived.",
         ),
         Scope::Agent => {
-            broker.agents().await?.iter().find(|agent| agent.name == name).ok_or_else(|| gone("agent"))?;
+            broker
+                .agents(&viewer.user)
+                .await?
+                .iter()
+                .find(|agent| agent.name == name)
+                .ok_or_else(|| gone("agent"))?;
             let effect = "Its tokens die, with all that they delegated, and its client secret is cancelled. \
                           It cannot start a task until it is revived.";
             ("agent", format!("Kill the agent {name}?"), effect)
         }
         Scope::Task => {
-            let tasks = broker.tasks().await?;
+            let tasks = broker.tasks(&viewer.user).await?;
             let task = tasks.iter().find(|task| task.task_id == name).ok_or_else(|| gone("task"))?;
             let effect = "All of its tokens die. The agent can still start another task.";
             ("task", format!("Kill this task of {}?", task.agent), effect)
         }
         Scope::Token => {
-            let tasks = broker.tasks().await?;
+            let tasks = broker.tasks(&viewer.user).await?;
             let mut tokens = tasks.iter().flat_map(|task| &task.tokens);
             let token = tokens.find(|token| token.token_id == name).ok_or_else(|| gone("token"))?;
             let effect = "It dies, with every token below it. The rest of the task carries on.";

@@ -5,7 +5,6 @@ use axum::extract::{Query, State};
 use axum::{Extension, Form};
 use keyleash_sdk::Code;
 use serde::Deserialize;
-use url::Url;
 
 use crate::guard::Viewer;
 use crate::reply::{Page, Section, Then};
@@ -27,7 +26,7 @@ struct People {
 #[template(path = "invitation.html")]
 struct Invitation {
     name: String,
-    link: Url,
+    link: String,
 }
 
 #[derive(Template)]

@@ -20,7 +20,7 @@ impl Line {
     pub fn badge(&self) -> (&'static str, String) {
         let AuditRecord { kind, decision, .. } = &self.record;
         let (tone, word) = match (kind.as_str(), decision.as_deref()) {
-            ("call", Some("allow")) => ("good", "allowed"),
+            ("call" | "tunnel", Some("allow")) => ("good", "allowed"),
             (_, Some("deny")) => ("bad", "refused"),
             ("ask", _) | (_, Some("ask")) => ("wait", "held"),
             ("approve", _) => ("good", "approved"),

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use axum::extract::{ConnectInfo, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use http::StatusCode;
 use keyleash_sdk::Code;
 use parking_lot::Mutex;
 
+use crate::routes::Broker;
 use crate::{Failure, Result};
 
 const WINDOW: Duration = Duration::from_secs(60);
@@ -36,7 +36,7 @@ struct Tally {
 }
 
 pub async fn limit(
-    State(attempts): State<Arc<Attempts>>,
+    State((broker, attempts)): State<(Broker, Arc<Attempts>)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
@@ -49,8 +49,9 @@ pub async fn limit(
         return Err(Failure::new(Code::RateLimited, detail));
     }
     let response = next.run(request).await;
-    if response.status() == StatusCode::UNAUTHORIZED {
-        tracing::warn!(%peer, "a sign-in to the console failed");
+    let failure = response.extensions().get::<Failure>();
+    if let Some(failure) = failure.filter(|failure| failure.code == Code::Unauthenticated) {
+        broker.sign_in_failed(peer, failure);
         attempts.fail(peer.ip());
     }
     Ok(response)

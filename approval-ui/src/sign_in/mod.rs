@@ -2,9 +2,11 @@
 
 mod attempts;
 
+use std::net::SocketAddr;
+
 use askama::Template;
 use axum::Form;
-use axum::extract::{Query, State};
+use axum::extract::{ConnectInfo, Query, State};
 use axum::response::{IntoResponse, Response};
 use http::HeaderMap;
 use keyleash_sdk::Code;
@@ -19,6 +21,9 @@ use crate::routes::Broker;
 use crate::{Entry, Failure, Result};
 
 const SSO_COOKIE_SECONDS: u64 = 600;
+const LONGEST_NEXT: usize = 2000;
+
+type Peer = ConnectInfo<SocketAddr>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -60,19 +65,27 @@ pub async fn page(State(broker): State<Broker>, Query(fields): Query<Fields>) ->
     plain_page("Sign in", SignInPage { next: fields.next, sso: broker.site().sso })
 }
 
-pub async fn with_passkey(State(broker): State<Broker>, Form(fields): Form<Fields>) -> Result<Response> {
+pub async fn with_passkey(
+    State(broker): State<Broker>,
+    ConnectInfo(from): Peer,
+    Form(fields): Form<Fields>,
+) -> Result<Response> {
     let passkeys = Passkeys::new(&broker)?;
     let Some(signed) = &fields.signed else { return Ok(passkeys.ask_to_sign_in().await?.into_response()) };
     let passkey = passkeys.finish_signing_in(signed).await?;
-    admit(&broker, Entry::Passkey(&passkey.credential.id()), &fields.next).await
+    admit(&broker, from, Entry::Passkey(&passkey.credential.id()), &fields.next).await
 }
 
 pub async fn link_page() -> Page {
     plain_page("Signing in", ArrivingPage { callback: None })
 }
 
-pub async fn with_link(State(broker): State<Broker>, Form(fields): Form<Fields>) -> Result<Response> {
-    admit(&broker, Entry::Link(&fields.token), "/").await
+pub async fn with_link(
+    State(broker): State<Broker>,
+    ConnectInfo(from): Peer,
+    Form(fields): Form<Fields>,
+) -> Result<Response> {
+    admit(&broker, from, Entry::Link(&fields.token), "/").await
 }
 
 pub async fn start_sso(State(broker): State<Broker>, Form(fields): Form<Fields>) -> Result<Response> {
@@ -95,6 +108,7 @@ pub async fn sso_page(Query(callback): Query<Callback>) -> Page {
 
 pub async fn with_sso(
     State(broker): State<Broker>,
+    ConnectInfo(from): Peer,
     headers: HeaderMap,
     Form(Callback { state, code, .. }): Form<Callback>,
 ) -> Result<Response> {
@@ -104,29 +118,33 @@ pub async fn with_sso(
             "this sign-in began in another browser, or too long ago",
         ));
     }
-    admit(&broker, Entry::Sso { state: &state, code: &code }, "/").await
+    admit(&broker, from, Entry::Sso { state: &state, code: &code }, "/").await
 }
 
 pub async fn enroll_page() -> Page {
     plain_page("Create your passkey", EnrollPage)
 }
 
-pub async fn enroll(State(broker): State<Broker>, Form(fields): Form<Fields>) -> Result<Response> {
+pub async fn enroll(
+    State(broker): State<Broker>,
+    ConnectInfo(from): Peer,
+    Form(fields): Form<Fields>,
+) -> Result<Response> {
     let passkeys = Passkeys::new(&broker)?;
     let user = broker.invited(&fields.token).await?;
     let Some(signed) = &fields.signed else { return Ok(passkeys.ask_to_enroll(user).await?.into_response()) };
     let credential = passkeys.finish_enrolling(&user, signed).await?;
     let id = credential.id();
     broker.enroll(&fields.token, credential).await?;
-    match admit(&broker, Entry::Passkey(&id), "/").await {
+    match admit(&broker, from, Entry::Passkey(&id), "/").await {
         // The provider's users sign approvals with a passkey, but sign in only through the provider.
         Err(Failure { code: Code::Forbidden, .. }) => Ok(Then::go("/account").into_response()),
         admitted => admitted,
     }
 }
 
-async fn admit(broker: &Broker, entry: Entry<'_>, next: &str) -> Result<Response> {
-    let sign_in = broker.sign_in(entry).await?;
+async fn admit(broker: &Broker, from: SocketAddr, entry: Entry<'_>, next: &str) -> Result<Response> {
+    let sign_in = broker.sign_in(entry, from).await?;
     let cookie = Cookie::session(broker).set(&sign_in.cookie, sign_in.lasts.as_secs());
     let go = local(broker, sign_in.next.as_deref().unwrap_or(next));
     Ok((cookie, Then::SignedIn { action_key: sign_in.action_key, go }).into_response())
@@ -137,5 +155,5 @@ fn local(broker: &Broker, next: &str) -> String {
     let site = broker.site().url;
     let own =
         site.join(next).ok().filter(|url| url.scheme() == site.scheme() && url.origin() == site.origin());
-    own.unwrap_or(site).into()
+    own.filter(|url| url.as_str().len() <= LONGEST_NEXT).unwrap_or(site).into()
 }

@@ -109,7 +109,7 @@ pub fn check_may_approve(approval: &Approval, user: &User) -> Refused<()> {
     Ok(())
 }
 
-fn check_may_answer(approval: &Approval, user: &User) -> Refused<()> {
+pub fn check_may_answer(approval: &Approval, user: &User) -> Refused<()> {
     if approval.state != ApprovalState::Pending {
         return Err(Refusal::new(
             Code::Conflict,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::{broadcast, watch};
 
-pub use self::ballot::{Ballot, check_may_approve};
+pub use self::ballot::{Ballot, check_may_answer, check_may_approve};
 pub use self::digest::{Identity, RequestDigest, preferred_wait};
 pub use self::present::{Consent, Hold, Standing};
 use crate::audit::{Audit, Subject};

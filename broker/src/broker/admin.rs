@@ -37,14 +37,16 @@ impl Broker {
         self.writable()?;
         let key = Users::new_key();
         self.users.add(new, &key)?;
+        self.accounts.forget(&new.name);
         self.audit.record(&Subject::new("user_add").user(&user.name), new);
-        self.flush().await?;
-        Ok(NewUser { name: new.name.clone(), key })
+        let enroll_url = self.invite(user, &new.name).await?;
+        Ok(NewUser { name: new.name.clone(), key, enroll_url })
     }
 
     pub async fn remove_user(&self, user: &User, name: &str) -> Refused<User> {
         require_any(user, &[Role::Admin])?;
         let removed = self.users.remove(name)?;
+        self.accounts.forget(name);
         self.approvals.withdraw_votes(name);
         self.audit.record(&Subject::new("user_remove").user(&user.name), &removed);
         self.flush().await?;

@@ -22,6 +22,7 @@ pub use self::config::{Config, read_policy};
 pub use self::mint::Asker;
 use crate::approvals::Approvals;
 use crate::audit::{Anonymous, Audit, Subject};
+use crate::console::{Accounts, Verdicts};
 use crate::credentials::Secrets;
 use crate::gateway::Ca;
 use crate::home::{Home, HomeLock, write_private};
@@ -44,6 +45,8 @@ pub struct Broker {
     pub anonymous: Anonymous,
     pub tokens: Tokens,
     pub users: Users,
+    pub accounts: Accounts,
+    pub verdicts: Verdicts,
     pub agents: Agents,
     pub approvals: Approvals,
     pub(crate) secrets: Secrets,
@@ -85,6 +88,8 @@ impl Broker {
             config: ArcSwap::from_pointee(Config::new(policy, None, &home, &dialler, &secrets)?),
             approvals: Approvals::load(&store, &audit, |id| tokens.tree().node(id).is_some())?,
             users: Users::load(&store)?,
+            accounts: Accounts::load(&store)?,
+            verdicts: Verdicts::default(),
             agents: Agents::load(&store)?,
             anonymous: Anonymous::default(),
             shutdown: Shutdown::default(),

@@ -16,13 +16,15 @@ pub enum Agent {
 
 #[derive(Subcommand)]
 pub enum UserCommand {
-    /// Add a person, and print their key
+    /// Add a person, and print their key and enrolment link
     Add {
         name: String,
         /// approver, security or admin; give it once for each
         #[arg(long = "role", value_name = "ROLE", required = true, num_args = 1.., value_delimiter = ',')]
         roles: Vec<Role>,
     },
+    /// Print a new one-time link with which a person creates a passkey
+    Enroll { name: String },
     /// List people and their roles
     List,
     /// Remove a person, ending their key and sign-ins
@@ -63,11 +65,15 @@ impl UserCommand {
                 let added = console.add_user(&User { name, roles: roles.into_iter().collect() }).await?;
                 context.show(&added, |added| {
                     format!(
-                        "Added `{}`. Their key, shown only this once:\nKEYLEASH_KEY={}",
-                        added.name, added.key
+                        "Added `{}`. Their key, shown only this once:\nKEYLEASH_KEY={}\n\
+                         They create a passkey for the console here, once and within 24 hours:\n{}",
+                        added.name, added.key, added.enroll_url
                     )
                 })
             }
+            Self::Enroll { name } => context.show(&console.enroll_link(&name).await?, |link| {
+                format!("`{name}` creates a passkey here, once and within 24 hours:\n{}", link.url)
+            }),
             Self::List => context.show(&console.users().await?, |users| {
                 table(
                     ["NAME", "ROLES"],

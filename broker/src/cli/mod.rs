@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod console;
 mod context;
 mod demo;
 mod explain;
@@ -65,6 +66,8 @@ enum Command {
     /// Start, list and end tasks
     #[command(subcommand)]
     Task(tasks::Task),
+    /// Open the console in a browser, signed in
+    Console(console::Open),
     /// Show the calls that wait for a person
     Approvals(approvals::List),
     /// Let a held call run, once
@@ -123,6 +126,7 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Agent(agent) => agent.run(context).await?,
         Command::User(user) => user.run(context).await?,
         Command::Task(task) => task.run(context).await?,
+        Command::Console(open) => open.run(context).await?,
         Command::Approvals(list) => list.run(context).await?,
         Command::Approve(approve) => approve.run(context).await?,
         Command::Reject(reject) => reject.run(context).await?,

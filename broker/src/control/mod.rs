@@ -22,6 +22,7 @@ use crate::refusal::Refusal;
 
 pub fn router(broker: &Arc<Broker>) -> Router {
     let api = routes::routes()
+        .merge(crate::console::routes())
         .layer(from_fn_with_state(broker.clone(), sign_in))
         .layer(DefaultBodyLimit::max(API_BODY_BYTES))
         .layer(map_response(as_problem));

@@ -59,6 +59,13 @@ impl Users {
         Ok(())
     }
 
+    pub fn set_roles(&self, name: &str, roles: &BTreeSet<Role>) {
+        let mut users = self.by_name.write();
+        if let Some(key_digest) = users.get(name).map(|stored| stored.key_digest.clone()) {
+            users.put(name, StoredUser { roles: roles.clone(), key_digest });
+        }
+    }
+
     pub fn remove(&self, name: &str) -> Refused<User> {
         let mut users = self.by_name.write();
         let removed = users.get_key_value(name).map(user).ok_or_else(|| Refusal::not_found("user", name))?;

@@ -11,8 +11,8 @@ use super::Error;
 use super::transport::{Call, Transport, malformed, segment};
 use crate::{
     AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified, Kill,
-    KillReceipt, NewUser, Reloaded, RenewTask, Revive, Revived, SecretInfo, StartTask, Status, TaskInfo,
-    TaskQuery, TokenReply, User,
+    KillReceipt, Link, NewUser, Reloaded, RenewTask, Revive, Revived, SecretInfo, StartTask, Status,
+    TaskInfo, TaskQuery, TokenReply, User,
 };
 
 #[derive(Clone)]
@@ -58,6 +58,16 @@ impl ConsoleClient {
 
     pub async fn add_user(&self, user: &User) -> Result<NewUser, Error> {
         self.post("/v1/users", user).await
+    }
+
+    /// Signs a browser in as this client's user.
+    pub async fn sign_in_link(&self) -> Result<Link, Error> {
+        self.post("/v1/sign-in-link", &()).await
+    }
+
+    /// Lets a user create a passkey, and cancels their earlier link.
+    pub async fn enroll_link(&self, name: &str) -> Result<Link, Error> {
+        self.post(&format!("/v1/users/{}/enroll", segment(name)), &()).await
     }
 
     pub async fn remove_user(&self, name: &str) -> Result<User, Error> {

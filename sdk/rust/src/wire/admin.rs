@@ -54,6 +54,14 @@ impl User {
 pub struct NewUser {
     pub name: String,
     pub key: String,
+    /// Works once, to create a passkey for the console.
+    pub enroll_url: String,
+}
+
+/// A one-time link into the console.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Link {
+    pub url: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,0 +1,75 @@
+//! Random tokens that stand for something until they expire. Only their digests are kept.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::random;
+use crate::store::{Record, Store, Table};
+
+pub trait Kind: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+    const TABLE: &'static str;
+    const LIFE: SignedDuration;
+    /// One more ends the holder's oldest.
+    const MOST_HELD: usize;
+}
+
+pub struct Tickets<K> {
+    by_digest: Table<Ticket<K>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ticket<K> {
+    /// A user's name, or empty before anyone has signed in.
+    pub holder: String,
+    pub issued: Timestamp,
+    pub value: K,
+}
+
+impl<K: Kind> Record for Ticket<K> {
+    const TABLE: &'static str = K::TABLE;
+}
+
+impl<K: Kind> Tickets<K> {
+    pub fn open(store: &Store) -> anyhow::Result<Self> {
+        Ok(Self { by_digest: Table::open(store)? })
+    }
+
+    pub fn issue(&self, holder: &str, value: K) -> String {
+        let mut all = self.by_digest.write();
+        let held = all.values().filter(|other| other.holder == holder).map(|other| other.issued);
+        let surplus = if held.clone().count() >= K::MOST_HELD { held.min() } else { None };
+        all.remove_where(|_, other| {
+            !other.is_live() || (other.holder == holder && Some(other.issued) == surplus)
+        });
+        let token = random::key("klc");
+        all.put(
+            &random::key_digest(&token),
+            Ticket { holder: holder.to_owned(), issued: Timestamp::now(), value },
+        );
+        token
+    }
+
+    pub fn get(&self, token: &str) -> Option<Ticket<K>> {
+        self.by_digest.read().get(&random::key_digest(token)).cloned().filter(Ticket::is_live)
+    }
+
+    /// Of any number of callers, one gets it.
+    pub fn take(&self, token: &str) -> Option<Ticket<K>> {
+        self.by_digest.write().remove(&random::key_digest(token)).filter(Ticket::is_live)
+    }
+
+    pub fn end_where(&self, ends: impl Fn(&Ticket<K>) -> bool) {
+        self.by_digest.write().remove_where(|_, ticket| ends(ticket));
+    }
+}
+
+impl<K: Kind> Ticket<K> {
+    fn is_live(&self) -> bool {
+        Timestamp::now().duration_since(self.issued) < K::LIFE
+    }
+}
+
+#[cfg(test)]
+#[path = "tickets_tests.rs"]
+mod tests;
