@@ -90,3 +90,11 @@ pub struct AuditVerified {
     /// Of the last record.
     pub hash: String,
 }
+
+/// What the ids of `keyleash verify`'s tasks start with, in place of `tsk`.
+pub const PROBE_TASK_PREFIX: &str = "vfy";
+
+/// Whether `keyleash verify` runs this task. What it does on purpose must page nobody.
+pub fn is_probe(task_id: &str) -> bool {
+    task_id.starts_with(PROBE_TASK_PREFIX)
+}
