@@ -12,6 +12,7 @@ pub mod home;
 pub mod identities;
 pub mod limits;
 pub mod listen;
+pub mod notify;
 pub mod outbound;
 pub mod process;
 pub mod random;

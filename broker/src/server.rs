@@ -12,7 +12,7 @@ use crate::audit::Subject;
 use crate::broker::{Broker, Endpoints, read_policy};
 use crate::home::{Home, HomeLock, Running, write_private};
 use crate::listen::{self, Listener};
-use crate::{console, control, gateway};
+use crate::{console, control, gateway, notify};
 
 /// How long calls under way may take to finish once a stop has begun.
 const GRACE: Duration = Duration::from_secs(10);
@@ -61,6 +61,7 @@ impl Server {
         broker.audit.record(&Subject::new("start"), &details);
         broker.flush().await?;
         tokio::spawn(broker.clone().keep_sweeping());
+        notify::start(&broker);
         tokio::spawn(gateway::serve(broker.clone(), gateway));
         tokio::spawn(console::follow_verdicts(broker.clone()));
         serve_console(&broker, control::router(&broker).merge(console::pages(&broker)?), console);

@@ -1,15 +1,17 @@
 //! The policy in force and all that is made from it, swapped as one value.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use keyleash_policy::{Agent, Policy, Rate, Service};
+use keyleash_policy::{Agent, Channel, Policy, Rate, Service};
 use keyleash_sdk::Code;
 
 use crate::credentials::{Keyring, Secrets};
 use crate::home::Home;
+use crate::notify::Link;
 use crate::outbound::{Dialler, Route, Upstream};
 use crate::refusal::{Refusal, Refused};
 use crate::tokens::Node;
@@ -19,6 +21,7 @@ const LARGEST_POLICY: u64 = 16 << 20;
 pub struct Config {
     pub policy: Arc<Policy>,
     pub keyring: Keyring,
+    pub channels: Arc<[Link]>,
     /// By service.
     upstreams: Vec<(Route, Upstream)>,
     /// By agent.
@@ -63,6 +66,7 @@ impl Config {
         Ok(Self {
             keyring: Keyring::new(&policy, secrets),
             upstreams: policy.services().iter().map(upstream).collect::<anyhow::Result<_>>()?,
+            channels: links(&policy, home, dialler)?,
             rates: policy.agents().iter().map(rate).collect(),
             policy: Arc::new(policy),
         })
@@ -71,6 +75,7 @@ impl Config {
     /// Finds what would keep a policy that parses from coming into force.
     pub fn check(policy: &Policy, home: &Home) -> anyhow::Result<()> {
         let dialler = Dialler::new(Vec::new());
+        links(policy, home, &dialler)?;
         policy
             .services()
             .iter()
@@ -82,6 +87,7 @@ impl Config {
         Self {
             policy: self.policy.clone(),
             keyring,
+            channels: self.channels.clone(),
             upstreams: self.upstreams.clone(),
             rates: self.rates.clone(),
         }
@@ -90,6 +96,10 @@ impl Config {
     pub fn agent(&self, name: &str) -> Refused<&Agent> {
         let unknown = || Refusal::new(Code::NotFound, format!("the policy in force has no agent `{name}`"));
         self.policy.agent(name).map(|agent| &**agent).ok_or_else(unknown)
+    }
+
+    pub fn channel(&self, name: &str) -> Option<&Link> {
+        self.channels.iter().find(|link| link.settings.name == name)
     }
 
     pub fn upstream(&self, service: &Service) -> Refused<&Upstream> {
@@ -116,11 +126,15 @@ impl Config {
         Ok(())
     }
 
+    /// Channels are listed too, as `notify.NAME`.
     pub fn services_using(&self, secret: &str) -> Vec<String> {
         let uses = |service: &&Arc<Service>| {
             service.credential.as_ref().is_some_and(|credential| credential.secret() == secret)
         };
-        self.policy.services().iter().filter(uses).map(|service| service.name.clone()).collect()
+        let services = self.policy.services().iter().filter(uses).map(|service| service.name.clone());
+        let channels =
+            self.policy.channels().iter().filter(|channel| channel.kind.secrets().contains(&secret));
+        services.chain(channels.map(|channel| format!("notify.{}", channel.name))).collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -129,13 +143,27 @@ impl Config {
 }
 
 fn route(service: &Service, home: &Home) -> anyhow::Result<Route> {
-    let read = |path| {
-        let path = home.beside_policy(path);
-        std::fs::read(&path)
-            .with_context(|| format!("services.{}.ca_file: cannot read {}", service.name, path.display()))
-    };
-    let extra_ca_pem = service.ca_file.as_ref().map(read).transpose()?;
+    let extra_ca_pem = read_ca(service.ca_file.as_deref(), home)
+        .with_context(|| format!("services.{}.ca_file", service.name))?;
     Ok(Route { connect_to: service.connect_to.clone(), private: service.private, extra_ca_pem })
+}
+
+fn read_ca(file: Option<&Path>, home: &Home) -> anyhow::Result<Option<Vec<u8>>> {
+    let Some(path) = file.map(|file| home.beside_policy(file)) else { return Ok(None) };
+    std::fs::read(&path).map(Some).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn links(policy: &Policy, home: &Home, dialler: &Arc<Dialler>) -> anyhow::Result<Arc<[Link]>> {
+    let link = |channel: &Channel| {
+        let extra_ca_pem = read_ca(channel.ca_file.as_deref(), home)?;
+        let route = Route { connect_to: channel.connect_to.clone(), private: channel.private, extra_ca_pem };
+        anyhow::Ok(Link { settings: channel.clone(), upstream: Upstream::new(dialler.clone(), route)? })
+    };
+    policy
+        .channels()
+        .iter()
+        .map(|channel| link(channel).with_context(|| format!("notify.{}.ca_file", channel.name)))
+        .collect()
 }
 
 fn connect(service: &Service, dialler: &Arc<Dialler>, route: Route) -> anyhow::Result<Upstream> {

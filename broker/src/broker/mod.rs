@@ -28,6 +28,7 @@ use crate::gateway::Ca;
 use crate::home::{Home, HomeLock, write_private};
 use crate::identities::{Agents, Users};
 use crate::listen::Shutdown;
+use crate::notify::Notifier;
 use crate::outbound::Dialler;
 use crate::random;
 use crate::refusal::Refused;
@@ -49,6 +50,7 @@ pub struct Broker {
     pub verdicts: Verdicts,
     pub agents: Agents,
     pub approvals: Approvals,
+    pub notifier: Notifier,
     pub(crate) secrets: Secrets,
     pub ca: Ca,
     pub dialler: Arc<Dialler>,
@@ -87,6 +89,7 @@ impl Broker {
         let this = Arc::new(Self {
             config: ArcSwap::from_pointee(Config::new(policy, None, &home, &dialler, &secrets)?),
             approvals: Approvals::load(&store, &audit, |id| tokens.tree().node(id).is_some())?,
+            notifier: Notifier::load(&store)?,
             users: Users::load(&store)?,
             accounts: Accounts::load(&store)?,
             verdicts: Verdicts::default(),

@@ -13,6 +13,9 @@ pub struct List {
     /// Also those that are no longer pending
     #[arg(long)]
     all: bool,
+    /// Keep showing them as they come, and take answers
+    #[arg(long, conflicts_with_all = ["id", "all"])]
+    watch: bool,
 }
 
 #[derive(Args)]
@@ -33,6 +36,9 @@ pub struct Reject {
 
 impl List {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
+        if self.watch {
+            return super::watch::watch(context).await;
+        }
         let console = context.console().await?;
         if let Some(id) = &self.id {
             return context.show(&console.approval(id).await?, card);
@@ -106,7 +112,7 @@ pub fn card(approval: &Approval) -> String {
     lines.join("\n")
 }
 
-fn state(approval: &Approval) -> String {
+pub fn state(approval: &Approval) -> String {
     match (approval.state, approval.upstream_status, approval.failure) {
         (state, ..) if state.is_open() => format!("{state}, expires {}", relative(approval.expires)),
         (_, Some(status), _) => format!("ran; the upstream answered {status}"),

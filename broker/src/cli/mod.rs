@@ -8,11 +8,13 @@ mod demo;
 mod explain;
 mod identities;
 mod kill;
+mod notify;
 mod output;
 mod secrets;
 mod serve;
 mod setup;
 mod tasks;
+mod watch;
 
 use std::io;
 use std::path::PathBuf;
@@ -74,6 +76,9 @@ enum Command {
     Approve(approvals::Approve),
     /// Refuse a held call
     Reject(approvals::Reject),
+    /// Try the channels that announce approvals, and see how they are doing
+    #[command(subcommand)]
+    Notify(notify::Notify),
     /// End tokens with all their descendants, streams and held calls
     Kill(kill::KillCommand),
     /// Let a killed agent start new tasks
@@ -130,6 +135,7 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Approvals(list) => list.run(context).await?,
         Command::Approve(approve) => approve.run(context).await?,
         Command::Reject(reject) => reject.run(context).await?,
+        Command::Notify(notify) => notify.run(context).await?,
         Command::Kill(kill) => kill.run(context).await?,
         Command::Revive(revive) => revive.run(context).await?,
         Command::Audit(audit) => audit.run(context).await?,

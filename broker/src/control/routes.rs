@@ -7,15 +7,16 @@ use axum::extract::{Path, Query, State};
 use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
 use keyleash_sdk::{
-    AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified, Kill,
-    KillReceipt, NewUser, Reloaded, RenewTask, Revive, Revived, Role, SecretInfo, StartTask, Status,
-    TaskInfo, TaskQuery, TokenReply, User,
+    AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified,
+    ChannelStatus, ChannelTest, Kill, KillReceipt, NewUser, Reloaded, RenewTask, Revive, Revived, Role,
+    SecretInfo, StartTask, Status, TaskInfo, TaskQuery, TestChannels, TokenReply, User,
 };
 
 use crate::approvals::Ballot;
 use crate::broker::{Asker, Broker};
 use crate::identities::require_any;
 use crate::listen::Seat;
+use crate::notify;
 use crate::refusal::Refused;
 
 type On = State<Arc<Broker>>;
@@ -37,9 +38,12 @@ pub fn routes() -> Router<Arc<Broker>> {
         .route("/tasks/{id}", delete(end_task))
         .route("/tasks/{id}/renew", post(renew_task))
         .route("/approvals", get(approvals))
+        .route("/approvals/pending", get(pending_ids))
         .route("/approvals/{id}", get(approval))
         .route("/approvals/{id}/approve", post(answer::<true>))
         .route("/approvals/{id}/reject", post(answer::<false>))
+        .route("/channels", get(channels))
+        .route("/channels/test", post(test_channels))
         .route("/kill", post(kill))
         .route("/revive", post(revive))
         .route("/audit", get(audit))
@@ -119,6 +123,14 @@ async fn approvals(broker: On, user: By, query: Query<ApprovalQuery>) -> Reply<V
     require_any(&user, &[Role::Approver]).map(|()| Json(broker.approvals.list(&query)))
 }
 
+/// Cheap enough to poll.
+async fn pending_ids(broker: On, user: By) -> Reply<Vec<String>> {
+    require_any(&user, &[Role::Approver])?;
+    Ok(Json(
+        broker.approvals.list(&ApprovalQuery::default()).into_iter().map(|approval| approval.id).collect(),
+    ))
+}
+
 async fn approval(broker: On, user: By, id: Path<String>) -> Reply<Approval> {
     require_any(&user, &[Role::Approver])?;
     broker.approvals.get(&id).map(Json)
@@ -133,6 +145,14 @@ async fn answer<const APPROVE: bool>(
     let answer = answer.map(|answer| answer.0).unwrap_or_default();
     let ballot = Ballot { approve: APPROVE, answer, via: "cli".to_owned(), passkey: None };
     broker.approvals.decide(&user, &id, ballot).await.map(Json)
+}
+
+async fn channels(broker: On) -> Json<Vec<ChannelStatus>> {
+    Json(broker.notifier.statuses())
+}
+
+async fn test_channels(broker: On, user: By, which: Json<TestChannels>) -> Reply<Vec<ChannelTest>> {
+    notify::test(&broker, &user, &which).await.map(Json)
 }
 
 async fn kill(broker: On, user: By, Json(kill): Json<Kill>) -> Reply<KillReceipt> {
