@@ -92,6 +92,17 @@ def test_silent_strangers_cannot_keep_an_agent_out(keyleash, api):
         assert read(agent).ok
 
 
+def test_a_refusal_that_leaves_a_body_unread_reaches_the_client_and_breaks_no_later_call(
+    keyleash, agent
+):
+    reader = keyleash.task("reader")
+    for size in (10, 100_000, 20 * MEBIBYTE):
+        assert refusal(reader.put(f"{URL}/v1/files/a", bytes(size))) == (403, "not_granted")
+        assert read(reader).ok
+    for url in [f"{keyleash.console}/v1/kill", f"{keyleash.gateway}/nowhere"] * 50:
+        assert refusal(keyleash.http.post(url, iter([b"{", b"}"])))[0] in (401, 404)
+
+
 def test_malformed_requests_get_400_and_reach_no_upstream(agent, api):
     for line, fields, body in [
         ("GET", [HOST], b""),

@@ -126,7 +126,7 @@ def test_a_silent_stream_is_cut_after_the_idle_timeout(keyleash, api):
     keyleash.serve(billing.policy(api, keys='idle_timeout = "1s"'))
     done = keyleash.task("support").curl(f"{URL}/v1/files/feed")
     assert done.returncode != 0 and done.stdout == b"data: 1\n\n"
-    keyleash.recorded(code="upstream_timeout")
+    keyleash.recorded(cut="upstream_timeout")
 
 
 def test_listeners_with_tls(keyleash, api, authority):

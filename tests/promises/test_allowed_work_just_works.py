@@ -144,7 +144,7 @@ def test_an_upstream_that_dies_mid_body_never_looks_complete(keyleash, upstream,
     begun.set()
     with pytest.raises(requests.exceptions.ChunkedEncodingError):
         list(reply.iter_content(100))
-    keyleash.recorded(kind="result", code="upstream_unreachable")
+    keyleash.recorded(cut="upstream_failed")
 
 
 def test_a_websocket_on_an_odd_port_loses_no_frame(keyleash, api, stand_in):

@@ -160,7 +160,7 @@ def test_canaries_appear_in_no_reply_log_file_or_record(keyleash, stand_in):
     for name, canary in canaries.items():
         seen.append(repr(keyleash.run("secret", "set", f"{name}-key", stdin=canary)).encode())
     services = "".join(billing.service(apis[name], name, credentials[name]) for name in apis)
-    keyleash.env["RUST_LOG"] = "trace"
+    keyleash.env |= {"KEYLEASH_LOG": "trace", "RUST_LOG": "trace"}
     keyleash.serve(
         f"""{services}
         [agents.support]

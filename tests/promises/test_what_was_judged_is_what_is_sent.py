@@ -121,7 +121,7 @@ def test_a_path_with_two_readings_is_refused(agent, api):
 def test_path_and_query_arrive_byte_for_byte(agent, api):
     targets = [
         "/v1/files/@team%2fpkg",
-        "/v1/invoices/group%2Frepo",
+        "/v1/files/projects/group%2Frepo",
         "/v1/files/caf%C3%A9/a+b%20c?z=1&a=%2f&a=b+c&flag",
     ]
     with Wire(agent) as wire:
@@ -129,6 +129,16 @@ def test_path_and_query_arrive_byte_for_byte(agent, api):
         for target in targets:
             assert wire.call(f"GET {target}", HOST).status_code == 200, target
     assert [request.target for request in api.requests] == targets
+
+
+def test_an_encoded_slash_whose_readings_differ_passes_only_where_the_service_keeps_it(
+    keyleash, agent, api
+):
+    reply = read(agent, "group%2Frepo")
+    assert refusal(reply) == (400, "request_ambiguous") and "keeps_encoded_slashes" in reply.text
+    keyleash.reload(billing.policy(api, keys="keeps_encoded_slashes = true"))
+    assert read(agent, "group%2Frepo").status_code == 200
+    assert [request.target for request in api.requests] == ["/v1/invoices/group%2Frepo"]
 
 
 def test_method_and_url_overrides_are_refused(agent, api):

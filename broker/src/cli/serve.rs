@@ -50,6 +50,8 @@ fn start_logging() {
         .with_env_filter(EnvFilter::new(format!("keyleash={level}")))
         .with_target(false)
         .with_ansi(std::io::stderr().is_terminal())
+        // Its own complaint about a full disk would panic whichever thread was logging.
+        .log_internal_errors(false)
         .with_writer(std::io::stderr)
         .init();
 }

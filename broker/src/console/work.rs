@@ -77,6 +77,6 @@ impl ui::Work for Pages {
     }
 
     fn channels(&self) -> Vec<ChannelStatus> {
-        Vec::new()
+        self.broker.notifier.statuses()
     }
 }

@@ -14,9 +14,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
-use axum::response::Response;
-use http::Request;
-use hyper::body::Incoming;
+use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, StatusCode};
+use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -140,7 +142,12 @@ impl Listener {
 /// Hands a request to a router, whose handlers find the connection's [`Seat`] among its extensions.
 pub async fn route(router: Router, seat: Arc<Seat>, mut request: Request<Incoming>) -> Response {
     request.extensions_mut().insert(seat);
-    let Ok(response) = router.oneshot(request).await;
+    let has_body = !request.body().is_end_stream();
+    let Ok(mut response) = router.oneshot(request).await;
+    // A refusal may leave the body unread, which ends the connection. Unless told, a client would use it again.
+    if has_body && response.status().is_client_error() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     response
 }
 
@@ -152,8 +159,15 @@ pub async fn serve_http<F>(
 ) where
     F: Future<Output = Response> + Send + 'static,
 {
-    let service =
-        service_fn(move |request| futures_util::FutureExt::map(handle(request), Ok::<_, Infallible>));
+    let service = service_fn(move |request| {
+        // The limit on the read buffer alone lets a head of up to twice its size through.
+        let response = if head_bytes(&request) > limits::HEADER_BYTES {
+            std::future::ready(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response()).left_future()
+        } else {
+            handle(request).right_future()
+        };
+        response.map(Ok::<_, Infallible>)
+    });
     let mut connection = pin!(HTTP.serve_connection_with_upgrades(TokioIo::new(io), service));
     tokio::select! {
         biased;
@@ -161,6 +175,11 @@ pub async fn serve_http<F>(
         () = closing => connection.as_mut().graceful_shutdown(),
     }
     connection.await.ok();
+}
+
+fn head_bytes(request: &Request<Incoming>) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    target + request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
 }
 
 pub fn tls_from_files(certificates: &Path, key: &Path) -> anyhow::Result<Arc<ServerConfig>> {

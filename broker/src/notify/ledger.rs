@@ -1,18 +1,12 @@
 //! What each channel was last told of each approval, so that a restart neither repeats nor drops a message.
 
-use std::collections::HashMap;
-
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::slack::Place;
-use crate::store::{Change, Record, Store};
+use crate::store::{Record, Store, Table};
 
-pub struct Ledger {
-    store: Store,
-    /// By `channel/approval`.
-    told: Mutex<HashMap<String, Told>>,
-}
+/// By `channel/approval`.
+pub struct Ledger(Table<Told>);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Told {
@@ -27,25 +21,19 @@ impl Record for Told {
 
 impl Ledger {
     pub fn load(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self { store: store.clone(), told: Mutex::new(store.load()?.into_iter().collect()) })
+        Table::open(store).map(Self)
     }
 
     pub fn get(&self, channel: &str, approval: &str) -> Option<Told> {
-        self.told.lock().get(&key(channel, approval)).cloned()
+        self.0.read().get(&key(channel, approval)).cloned()
     }
 
     pub fn note(&self, channel: &str, approval: &str, told: Told) {
-        let (mut all, key) = (self.told.lock(), key(channel, approval));
-        self.store.commit([Change::put(&key, &told)]);
-        all.insert(key, told);
+        self.0.write().put(&key(channel, approval), told);
     }
 
     pub fn retain(&self, approval_exists: impl Fn(&str) -> bool) {
-        let mut all = self.told.lock();
-        let gone = all.extract_if(|key, _| !key.split_once('/').is_some_and(|(_, id)| approval_exists(id)));
-        for (key, _) in gone {
-            self.store.commit([Change::delete::<Told>(&key)]);
-        }
+        self.0.write().remove_where(|key, _| !key.split_once('/').is_some_and(|(_, id)| approval_exists(id)));
     }
 }
 
