@@ -1,5 +1,6 @@
 //! What must outlive the process. Memory is what calls read; the store is read once, at the start.
 
+mod counters;
 mod group_commit;
 mod sealing;
 pub mod sqlite;
@@ -15,6 +16,7 @@ pub use sealing::{MasterKey, Sealed};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::counters::{Counter, Counters, LARGEST_COUNT, Reservation, Wanted};
 pub use self::table::Table;
 use crate::refusal::Refused;
 
@@ -35,12 +37,19 @@ pub trait Backend: Send + 'static {
     fn load(&mut self, table: &str) -> anyhow::Result<Vec<(String, String)>>;
     /// Applies all or none, in order, and returns once that is durable.
     fn apply(&mut self, changes: &[Change]) -> anyhow::Result<()>;
+    /// Adds to each counter what [`Wanted::grant`] gives, atomically and durably. One reservation for each.
+    fn reserve(&mut self, wanted: &[Wanted]) -> anyhow::Result<Vec<Reservation>>;
+    /// Takes unused amounts off their counters, though never below zero.
+    fn give_back(&mut self, unused: &[(Arc<Counter>, u64)]) -> anyhow::Result<()>;
+    /// Drops the counters of these owners, and any that have expired.
+    fn forget_counters(&mut self, owners: &[String]) -> anyhow::Result<()>;
 }
 
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<Mutex<dyn Backend>>,
     writer: Arc<GroupCommit<Vec<Change>>>,
+    pub counters: Counters,
 }
 
 impl Store {
@@ -48,7 +57,8 @@ impl Store {
         let backend: Arc<Mutex<dyn Backend>> = Arc::new(Mutex::new(backend));
         let shared = backend.clone();
         let write = move |changes: &Vec<Change>| shared.lock().apply(changes);
-        Ok(Self { backend, writer: GroupCommit::start("store", Vec::new(), write)? })
+        let counters = Counters::start(backend.clone())?;
+        Ok(Self { backend, counters, writer: GroupCommit::start("store", Vec::new(), write)? })
     }
 
     pub fn load<R: Record>(&self) -> anyhow::Result<Vec<(String, R)>> {

@@ -1,15 +1,21 @@
 //! The embedded back end.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
-use super::{Backend, Change};
+use super::{Backend, Change, Counter, Reservation, Wanted};
 
 const FORMATS: &[&str] = &["
     CREATE TABLE records (kind TEXT NOT NULL, id TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, id))
-        WITHOUT ROWID;"];
+        WITHOUT ROWID;
+    CREATE TABLE counters (
+        owner TEXT NOT NULL, name TEXT NOT NULL, total INTEGER NOT NULL, expires INTEGER NOT NULL,
+        PRIMARY KEY (owner, name)
+    ) WITHOUT ROWID;
+    CREATE INDEX counters_by_expiry ON counters (expires);"];
 
 pub struct Sqlite(Connection);
 
@@ -40,6 +46,48 @@ impl Backend for Sqlite {
                 };
             }
         }
+        Ok(transaction.commit()?)
+    }
+
+    fn reserve(&mut self, wanted: &[Wanted]) -> anyhow::Result<Vec<Reservation>> {
+        let transaction = self.0.transaction()?;
+        let reserve = |wanted: &Wanted| {
+            let Counter { owner, name, expires } = &*wanted.counter;
+            let total: Option<i64> = transaction
+                .prepare_cached("SELECT total FROM counters WHERE owner = ?1 AND name = ?2")?
+                .query_row((owner, name), |row| row.get(0))
+                .optional()?;
+            let reservation = wanted.grant(total.unwrap_or(0).try_into()?);
+            if reservation.granted > 0 {
+                let mut put =
+                    transaction.prepare_cached("INSERT OR REPLACE INTO counters VALUES (?1, ?2, ?3, ?4)")?;
+                put.execute((owner, name, i64::try_from(reservation.total)?, expires))?;
+            }
+            Ok(reservation)
+        };
+        let reserved = wanted.iter().map(reserve).collect::<anyhow::Result<_>>()?;
+        transaction.commit()?;
+        Ok(reserved)
+    }
+
+    fn give_back(&mut self, unused: &[(Arc<Counter>, u64)]) -> anyhow::Result<()> {
+        let transaction = self.0.transaction()?;
+        for (counter, amount) in unused {
+            transaction
+                .prepare_cached(
+                    "UPDATE counters SET total = max(0, total - ?3) WHERE owner = ?1 AND name = ?2",
+                )?
+                .execute((&counter.owner, &counter.name, i64::try_from(*amount)?))?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn forget_counters(&mut self, owners: &[String]) -> anyhow::Result<()> {
+        let transaction = self.0.transaction()?;
+        for owner in owners {
+            transaction.prepare_cached("DELETE FROM counters WHERE owner = ?1")?.execute([owner])?;
+        }
+        transaction.execute("DELETE FROM counters WHERE expires < unixepoch()", ())?;
         Ok(transaction.commit()?)
     }
 }
