@@ -16,6 +16,7 @@ use crate::routes::Broker;
 use crate::{Failure, Result, filters};
 
 const ACTION_KEY: &str = "keyleash-action-key";
+const MAX_FORM_BYTES: usize = 64 << 10;
 
 const HARDENING: [(&str, &str); 7] = [
     (
@@ -45,6 +46,14 @@ pub async fn harden(request: Request, next: Next) -> Response {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
+}
+
+/// Before any refusal, since one that leaves the body unread costs the client its connection.
+pub async fn read_form(request: Request, next: Next) -> Result<Response> {
+    let (head, body) = request.into_parts();
+    let too_large = |_| Failure::new(Code::BodyTooLarge, "the form was cut short, or is over 64 KiB");
+    let body = axum::body::to_bytes(body, MAX_FORM_BYTES).await.map_err(too_large)?;
+    Ok(next.run(Request::from_parts(head, body.into())).await)
 }
 
 /// Refuses other host names, as DNS rebinding would bring, and changes sent from other origins.

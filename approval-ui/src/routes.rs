@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
 use keyleash_sdk::Role;
@@ -15,8 +14,6 @@ use crate::{Backend, assets, guard, reply};
 pub const ENROLL_PATH: &str = "/enroll";
 pub const SIGN_IN_LINK_PATH: &str = "/sign-in/link";
 pub const SSO_CALLBACK_PATH: &str = "/sign-in/sso/callback";
-
-const MAX_FORM_BYTES: usize = 64 * 1024;
 
 pub(crate) type Broker = Arc<dyn Backend>;
 
@@ -70,8 +67,8 @@ pub fn router(broker: Arc<dyn Backend>) -> Router {
         .merge(admin)
         .route_layer(from_fn_with_state(broker.clone(), guard::check_address))
         .route("/assets/{name}", get(assets::serve))
+        .route_layer(from_fn(guard::read_form))
         .route_layer(from_fn(reply::present_failure))
         .route_layer(from_fn(guard::harden))
-        .route_layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .with_state(broker)
 }

@@ -147,6 +147,7 @@ def test_a_quorum_needs_different_people_and_not_the_requester(keyleash, api, pe
     assert "already" in keyleash.fails("approve", approval, env=first.env)
     assert held(refund(agent, api, headers=NO_WAIT)) == approval
 
+    second.open(f"/approvals/{approval}")
     expect(second.card(approval)).to_contain_text("first approved")
     second.press("Approve")
     assert refund(agent, api).status_code == 200
