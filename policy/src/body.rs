@@ -108,6 +108,9 @@ impl<'a> Content<'a> {
         action: &Action<'_>,
     ) -> Result<Result<cel::Value, String>, Denial> {
         self.check_for(expression)?;
+        if expression.reads("params") {
+            self.check_arguments(expression, action)?;
+        }
         Ok(expression.evaluate(|variable| self.variable(variable, action)))
     }
 
@@ -150,6 +153,15 @@ impl<'a> Content<'a> {
             return Err(miscased(key));
         }
         check_apart(query, body)
+    }
+
+    /// Some servers match the names of a tool's arguments without regard to case.
+    fn check_arguments(&self, expression: &Expression, action: &Action<'_>) -> Result<(), Denial> {
+        let Body::Fields(body) = &self.body else { return Ok(()) };
+        let is_read = |key: &str| expression.names.iter().any(|name| fold(name) == fold(key));
+        let respelt = action.arguments.keys().filter(|key| !expression.names.contains(*key));
+        let clashes = body.clashes.iter().filter(|_| action.operation.takes_arguments);
+        respelt.chain(clashes).find(|key| is_read(key)).map_or(Ok(()), |key| Err(miscased(key)))
     }
 
     fn check_for(&self, expression: &Expression) -> Result<(), Denial> {

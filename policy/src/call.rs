@@ -1,15 +1,21 @@
 //! A described request.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::Method;
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use serde_json::Value;
 
 use crate::body::{Body, Content, Format};
-use crate::route::Route;
+use crate::overrides::{self, FormWatch};
+use crate::protocol::git::{self, Push};
+use crate::protocol::mcp::{self, Message};
+use crate::protocol::{Intent, Protocol, graphql};
+use crate::reading::Reading;
 use crate::summary::Summary;
-use crate::{Action, Denial, Link, Operation, Policy, Request, Service, Tier, overrides};
+use crate::{Action, Denial, Link, Operation, Policy, Request, Service, Tier};
+
+const MAX_SUMMARIES: usize = 20;
 
 #[derive(Debug)]
 pub struct Call<'a> {
@@ -20,6 +26,8 @@ pub struct Call<'a> {
     pub(crate) plain: Reading<'a>,
     /// How else a server might read the path.
     pub(crate) others: Vec<Reading<'a>>,
+    push: Option<Box<Push>>,
+    message: Option<Box<Message>>,
 }
 
 impl<'a> Call<'a> {
@@ -27,13 +35,13 @@ impl<'a> Call<'a> {
         policy: &'a Policy,
         service: &'a Arc<Service>,
         request: Request<'a>,
-        content: Content<'a>,
         plain: Reading<'a>,
         others: Vec<Reading<'a>>,
     ) -> Result<Self, Denial> {
-        let mut call = Self { policy, service, request, content, plain, others };
-        if !call.operations().flat_map(Operation::expressions).any(|expression| expression.reads("body")) {
-            call.settle()?;
+        let content = Content::new(request.headers, request.query.unwrap_or_default());
+        let mut call = Self { policy, service, request, content, plain, others, push: None, message: None };
+        if !call.readings().any(Reading::reads_body) {
+            call.settle(&[])?;
         }
         Ok(call)
     }
@@ -42,36 +50,78 @@ impl<'a> Call<'a> {
         self.service
     }
 
-    /// What the request does. Where that depends on a body not yet read, all that it might do.
+    pub fn protocol(&self) -> Protocol {
+        self.plain.protocol()
+    }
+
+    /// What the request does. Where that depends on the body, it is known only after [`Call::read_body`].
     pub fn actions(&self) -> &[Action<'a>] {
         &self.plain.actions
     }
 
-    /// The operation of the highest tier.
+    /// The first operation of the highest tier.
     pub fn operation(&self) -> Option<&'a Operation> {
-        self.actions().iter().rev().map(|action| action.operation).max_by_key(|operation| operation.tier)
+        self.actions()
+            .iter()
+            .rev()
+            .map(|action| action.operation)
+            .max_by_key(|operation| (operation.tier, !operation.incidental))
     }
 
     pub fn tier(&self) -> Tier {
         self.operation().map_or(Tier::Irreversible, |operation| operation.tier)
     }
 
+    /// What the call costs a budget of irreversible actions.
+    pub fn irreversible_actions(&self) -> usize {
+        self.actions().iter().filter(|action| action.operation.tier == Tier::Irreversible).count()
+    }
+
     pub fn allows_range(&self) -> bool {
-        self.operations().all(|operation| operation.range)
+        self.plain.settled && self.operations().all(|operation| operation.range)
     }
 
     pub fn allows_cookies(&self) -> bool {
-        self.operations().all(|operation| operation.cookies)
+        self.plain.settled && self.operations().all(|operation| operation.cookies)
+    }
+
+    /// Set where a token must be sent as the password of this Basic user.
+    pub fn git_user(&self) -> Option<&'a str> {
+        self.service.git_user.as_deref().filter(|_| self.protocol().is_git())
+    }
+
+    /// The commands of a git push, once read, even if the push was then refused.
+    pub fn push(&self) -> Option<&Push> {
+        self.push.as_deref()
+    }
+
+    /// The envelope of an MCP message, once read, even if the message was then refused.
+    pub fn message(&self) -> Option<&Message> {
+        self.message.as_deref()
+    }
+
+    /// The name of the MCP tool that is called.
+    pub fn tool(&self) -> Option<&str> {
+        self.message().filter(|message| message.is("tools/call"))?;
+        self.json().ok()?.pointer("/params/name")?.as_str()
     }
 
     /// The call in plain words, if its operations have any. It quotes the agent's text.
     pub fn summary(&self) -> Option<String> {
-        self.actions().iter().find(|action| action.operation.summary.is_some())?;
+        if self.actions().len() < 2 {
+            self.operation()?.summary.as_ref()?;
+        }
         let render = |action: &Action<'_>| match &action.operation.summary {
             Some(summary) => summary.render(&self.content, action),
             None => action.operation.to_string(),
         };
-        Some(self.actions().iter().map(render).collect::<Vec<_>>().join("; "))
+        let mut actions: Vec<&Action<'_>> = self.actions().iter().collect();
+        actions.sort_by_key(|action| std::cmp::Reverse(action.operation.tier));
+        let mut parts: Vec<String> = actions.iter().copied().take(MAX_SUMMARIES).map(render).collect();
+        if actions.len() > MAX_SUMMARIES {
+            parts.push(format!("and {} more", actions.len() - MAX_SUMMARIES));
+        }
+        Some(parts.join("; "))
     }
 
     /// Whether [`Call::read_body`] comes before [`Call::decide`].
@@ -99,48 +149,48 @@ impl<'a> Call<'a> {
         let length =
             self.request.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
         length.is_some_and(|length: usize| (1..=self.service.max_body).contains(&length))
-            && (self.may_override()
+            && (self.override_format().is_some_and(|format| format != Format::Multipart)
                 || self
                     .operations()
                     .filter_map(|operation| operation.summary.as_ref())
                     .any(Summary::reads_body))
     }
 
-    /// Takes the whole body, with any content encoding removed.
+    /// Takes the whole body, with any content encoding removed; of a git push, all that comes before the pack.
     pub fn read_body(&mut self, bytes: &[u8]) -> Result<(), Denial> {
         self.content.body = Body::parse(Format::of(self.request.headers), bytes);
-        if self.may_override() {
-            overrides::check_form(bytes)?;
+        if let Some(mut watch) = self.override_format().map(FormWatch::new) {
+            watch.feed(bytes)?;
         }
         if let Body::Fields(fields) = &self.content.body {
             fields.keys().try_for_each(overrides::check_key)?;
         }
-        self.settle()
+        if self.plain.settled { Ok(()) } else { self.settle(bytes) }
     }
 
-    /// Whether a web framework would look in the body for `_method`.
-    fn may_override(&self) -> bool {
-        self.request.method == Method::POST
-            && matches!(Format::of(self.request.headers), Format::Form | Format::Unlabelled)
+    /// What must watch a body that streams through unread, if a web framework would look in it for `_method`.
+    pub fn form_watch(&self) -> Option<FormWatch> {
+        self.override_format().filter(|_| matches!(self.content.body, Body::Unread)).map(FormWatch::new)
+    }
+
+    fn override_format(&self) -> Option<Format> {
+        let format = (self.request.method == Method::POST).then(|| Format::of(self.request.headers));
+        format.filter(|format| !matches!(format, Format::Json | Format::Other))
+    }
+
+    pub(crate) fn readings(&self) -> impl Iterator<Item = &Reading<'a>> {
+        [&self.plain].into_iter().chain(&self.others)
     }
 
     fn operations(&self) -> impl Iterator<Item = &'a Operation> {
-        [&self.plain]
-            .into_iter()
-            .chain(&self.others)
-            .flat_map(|reading| &reading.actions)
-            .map(|action| action.operation)
+        self.readings().flat_map(|reading| &reading.actions).map(|action| action.operation)
     }
 
-    fn settle(&mut self) -> Result<(), Denial> {
-        for reading in [&mut self.plain].into_iter().chain(&mut self.others) {
-            reading.settle(&self.content)?;
-        }
-        if self.plain.actions.is_empty() {
-            return Err(Denial::not_granted(
-                format!("no operation of {} covers this form of the request", self.service.name),
-                "Ask the agent's owner to add an operation for it.",
-            ));
+    fn settle(&mut self, bytes: &[u8]) -> Result<(), Denial> {
+        let intents = self.intents(bytes)?;
+        // The plain reading comes last, so that it counts as settled only if all are.
+        for reading in self.others.iter_mut().chain([&mut self.plain]) {
+            reading.settle(&intents, &self.content)?;
         }
         match self.operations().find(|operation| self.request.websocket && !operation.websocket) {
             Some(operation) => Err(Denial::not_granted(
@@ -150,73 +200,60 @@ impl<'a> Call<'a> {
             None => Ok(()),
         }
     }
-}
 
-/// The actions of a request under one reading of its path.
-#[derive(Debug)]
-pub(crate) struct Reading<'a> {
-    routes: &'a [Route],
-    pub actions: Vec<Action<'a>>,
-    /// Until this is set, `actions` holds every candidate.
-    pub settled: bool,
-}
-
-impl<'a> Reading<'a> {
-    pub fn new(
-        service: &'a Service,
-        routes: &'a [Route],
-        segments: &[Cow<'a, str>],
-        host: Option<(&'a str, &'a str)>,
-    ) -> Self {
-        let action = |route: &'a Route| {
-            let mut named = route.pattern.capture(segments);
-            named.extend(host.map(|(name, value)| (name, value.into())));
-            Some(Action { operation: service.operations.get(route.operation)?, named })
-        };
-        Self { routes, actions: routes.iter().filter_map(action).collect(), settled: false }
-    }
-
-    pub fn shares_routes(&self, other: &Self) -> bool {
-        std::ptr::eq(self.routes, other.routes)
-    }
-
-    /// Keeps the operations whose `when` holds, or else the one that has none, and works out their parameters.
-    fn settle(&mut self, content: &Content<'_>) -> Result<(), Denial> {
-        if !self.settled && self.actions.iter().any(|action| action.operation.expressions().next().is_some())
-        {
-            let (mut chosen, mut fallback) = (Vec::new(), Vec::new());
-            for action in &self.actions {
-                let Some(when) = &action.operation.when else {
-                    fallback.push(action.clone());
-                    continue;
-                };
-                let cannot_tell = |why| {
-                    let detail = format!("cannot tell whether this is {}: {why}", action.operation);
-                    Denial::ambiguous(detail, "Send the request as the API's reference describes it.")
-                };
-                if content.holds(when, action)?.map_err(cannot_tell)? {
-                    chosen.push(action.clone());
-                }
+    fn intents(&mut self, bytes: &[u8]) -> Result<Vec<Intent>, Denial> {
+        match self.protocol() {
+            Protocol::Http => Ok(Vec::new()),
+            Protocol::McpSession => Ok(vec![Intent::new(mcp::SESSION)]),
+            Protocol::Mcp => {
+                let message = Message::parse(self.json()?)?;
+                let intents = message.intents(self.json()?, self.request.headers);
+                self.message = Some(message.into());
+                intents
             }
-            let actions = if chosen.is_empty() { fallback } else { chosen };
-            self.actions =
-                actions.into_iter().map(|action| derive(action, content)).collect::<Result<_, _>>()?;
+            Protocol::Graphql if !self.content.raw_query.is_empty() => Err(Denial::ambiguous(
+                "a GraphQL request also has a query string",
+                "Put everything in the JSON body.",
+            )),
+            Protocol::Graphql => graphql::intents(self.json()?, |key| {
+                let routes = self.plain.routes.iter().filter(|route| route.target.key == key);
+                let operations = routes.filter_map(|route| self.service.operations.get(route.operation));
+                operations.flat_map(|operation| &operation.ids).map(String::as_str).collect()
+            }),
+            Protocol::GitRefs | Protocol::GitFetch | Protocol::GitPush => self.git_intents(bytes),
         }
-        self.settled = true;
-        Ok(())
     }
-}
 
-/// A parameter that cannot be worked out is missing, which satisfies no pin.
-fn derive<'a>(mut action: Action<'a>, content: &Content<'_>) -> Result<Action<'a>, Denial> {
-    let source = action.clone();
-    for (name, expression) in &source.operation.derived {
-        action.named.retain(|(known, _)| known != name);
-        match content.evaluate(expression, &source)? {
-            Ok(cel::Value::String(text)) => action.named.push((name, text.to_string().into())),
-            Ok(cel::Value::Int(number)) => action.named.push((name, number.to_string().into())),
-            _ => {}
+    fn git_intents(&mut self, bytes: &[u8]) -> Result<Vec<Intent>, Denial> {
+        // `/repo/.git` is another name for `/repo`, and GitLab keeps a project's pages below `/-/`.
+        if self
+            .plain
+            .shared
+            .iter()
+            .any(|(_, value)| value.split('/').any(|part| part == "-" || part.eq_ignore_ascii_case(".git")))
+        {
+            return Err(git::malformed("the path does not name a repository"));
+        }
+        let label = self.request.headers.get(CONTENT_TYPE).and_then(|label| label.to_str().ok());
+        match (self.protocol(), self.content.raw_query, label) {
+            (Protocol::GitRefs, "service=git-upload-pack", _)
+            | (Protocol::GitFetch, "", Some("application/x-git-upload-pack-request")) => {
+                Ok(vec![Intent::new(git::FETCH)])
+            }
+            (Protocol::GitRefs, "service=git-receive-pack", _) => Ok(vec![Intent::new(git::DISCOVER)]),
+            (Protocol::GitPush, "", Some("application/x-git-receive-pack-request")) => {
+                let push =
+                    Push::parse(bytes)?.ok_or_else(|| git::malformed("the command list is cut short"))?;
+                Ok(self.push.insert(push.into()).intents(&self.service.protected_refs))
+            }
+            _ => Err(git::malformed("its query or Content-Type is wrong")),
         }
     }
-    Ok(action)
+
+    fn json(&self) -> Result<&Value, Denial> {
+        let fields = self.content.fields()?.filter(|_| Format::of(self.request.headers) == Format::Json);
+        let unlabelled =
+            || Denial::ambiguous("the body is not labelled as JSON", "Send Content-Type: application/json.");
+        fields.map(|fields| &fields.value).ok_or_else(unlabelled)
+    }
 }

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use crate::body::Body;
-use crate::call::Reading;
 use crate::grant::Stance;
-use crate::{Action, Agent, ApprovalRule, Call, Denial, Effect, Grant, Rule, Scope};
+use crate::reading::Reading;
+use crate::{Action, Agent, ApprovalRule, Call, Denial, Effect, Grant, Rule, Scope, Selector};
 
 /// One token of a delegation. A chain lists them from the root down.
 #[derive(Debug, Clone, Copy)]
@@ -73,7 +73,7 @@ impl<'a> Call<'a> {
 
     fn try_decide(&self, chain: &[Link<'_>]) -> Result<Decision, Denial> {
         let nothing = || Denial::not_granted("the request was not read in full", "Send it again.");
-        if self.needs_body(chain) {
+        if !self.plain.settled || self.needs_body(chain) {
             return Err(nothing());
         }
         let mut verdict = None;
@@ -117,6 +117,9 @@ impl<'a> Call<'a> {
             )
         })?;
         reading.actions.iter().try_fold(None, |verdict, action| {
+            if action.operation.incidental {
+                return Ok(stricter(verdict, self.judge_incidental(agent, link, action)?));
+            }
             let own = self.judge_action(agent, action)?;
             if let Some(scope) = link.scope
                 && !scope.grants().iter().any(|grant| grant.matches(action, Stance::Permit))
@@ -131,6 +134,27 @@ impl<'a> Call<'a> {
             }
             Ok(stricter(verdict, own))
         })
+    }
+
+    fn judge_incidental(
+        &self,
+        agent: &'a Agent,
+        link: &Link<'_>,
+        action: &Action<'a>,
+    ) -> Result<Verdict<'a>, Denial> {
+        let by_name = |rule: &&Rule| {
+            rule.effect == Effect::Deny && matches!(rule.grant.selector(), Selector::Operation(_))
+        };
+        for rule in agent.rules.covering(action.operation).filter(by_name) {
+            if self.applies(rule, action, Stance::Restrict)? {
+                return Err(denied(rule, action));
+            }
+        }
+        let rule = self.principal(agent, link, action).ok_or_else(|| {
+            let detail = format!("{} leads to nothing that this token is granted", shown(action));
+            Denial::not_granted(detail, format!("Ask {}, who owns this agent, for a grant.", agent.owner))
+        })?;
+        Ok(Verdict { agent, rule, asks: false })
     }
 
     fn judge_action(&self, agent: &'a Agent, action: &Action<'a>) -> Result<Verdict<'a>, Denial> {
@@ -148,8 +172,7 @@ impl<'a> Call<'a> {
             Ok::<_, Denial>(found)
         };
         if let Some(rule) = matching(Effect::Deny, Stance::Restrict)? {
-            let next_step = "Do not retry: no approval can lift a deny rule. Tell the agent's owner if the work needs it.";
-            return Err(Denial::not_granted(format!("{} is denied", shown(action)), next_step).by(&rule.name));
+            return Err(denied(rule, action));
         }
         let allow = matching(Effect::Allow, Stance::Permit)?;
         let ask = matching(Effect::Ask, if allow.is_some() { Stance::Restrict } else { Stance::Permit })?;
@@ -191,7 +214,7 @@ impl<'a> Call<'a> {
                     (is_unread && when.reads("query")) || self.content.holds(when, action) != Ok(Ok(false))
                 })
         };
-        let actions = || [&self.plain].into_iter().chain(&self.others).flat_map(|reading| &reading.actions);
+        let actions = || self.readings().flat_map(|reading| &reading.actions);
         self.policy
             .approvals
             .rules
@@ -200,6 +223,12 @@ impl<'a> Call<'a> {
             .cloned()
             .collect()
     }
+}
+
+fn denied(rule: &Rule, action: &Action<'_>) -> Denial {
+    let next_step =
+        "Do not retry: no approval can lift a deny rule. Tell the agent's owner if the work needs it.";
+    Denial::not_granted(format!("{} is denied", shown(action)), next_step).by(&rule.name)
 }
 
 fn shown(action: &Action<'_>) -> String {

@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use http::{HeaderMap, Method};
 
-use crate::body::Content;
-use crate::call::Reading;
 use crate::denial::brief;
+use crate::reading::Reading;
 use crate::route::Case;
 use crate::{Call, Denial, Origin, Policy, overrides, path};
 
@@ -40,7 +39,12 @@ impl Policy {
                 "Use a granted operation (GET /v1/self lists them), or ask the agent's owner to add this one.",
             )
         };
-        let segments = path::segments(request.path)?;
+        let mut segments = path::segments(request.path)?;
+        let host = &origin.authority.host;
+        if let Some((_, first)) = mounts().find(|mount| mount.is_virtual).and_then(|mount| mount.param(host))
+        {
+            segments.insert(0, first.into());
+        }
         let resplit = path::resplit(&segments);
         let (mount, below) =
             mounts().find_map(|mount| Some((mount, mount.strip(&segments, str::eq)?))).ok_or_else(unknown)?;
@@ -55,9 +59,18 @@ impl Policy {
             ));
         }
         let service = self.services.get(mount.service).ok_or_else(unknown)?;
+        let host = match mount.param(host) {
+            Some(_) if mount.is_virtual => None,
+            Some((name, value)) => Some((name, value.into())),
+            None => service.host_param.then(|| ("host", host.to_string().into())),
+        };
         let read = |segments: &[Cow<'a, str>], case: &mut Case| {
-            let routes = service.router.find(method, segments, case)?;
-            Some(Reading::new(service, routes, segments, mount.param(&origin.authority.host)))
+            let routers = [(mount.serves_git, &service.git_router), (mount.serves_api, &service.router)];
+            let routes = routers
+                .into_iter()
+                .filter(|(is_served, _)| *is_served)
+                .find_map(|(_, router)| router.find(method, segments, case))?;
+            Some(Reading::new(service, routes, segments, host.clone()))
         };
 
         let mut case = Case::Exact;
@@ -86,7 +99,13 @@ impl Policy {
                     .filter(|other| !other.shares_routes(&plain)),
             );
         }
-        Call::new(self, service, request, Content::new(request.headers, query), plain, others)
+        if others.iter().any(|other| other.protocol() != plain.protocol()) {
+            return Err(Denial::ambiguous(
+                "a server could read this path as another protocol's",
+                "Write the path as the API's reference does.",
+            ));
+        }
+        Call::new(self, service, request, plain, others)
     }
 
     /// Where a base-URL path, `/s/{service}/{rest}`, leads: the origin and the upstream's path.

@@ -11,6 +11,7 @@ use crate::problem::Fault;
 
 const MAX_SOURCE_BYTES: usize = 4096;
 const MAX_ITERATIONS: u64 = 100_000;
+const DESCENDANTS: &str = "descendants";
 const VARIABLES: [&str; 4] = ["params", "query", "headers", "body"];
 const TYPES: [&str; 10] =
     ["int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"];
@@ -61,6 +62,9 @@ impl Expression {
         lookup: impl Fn(&str) -> Result<std::borrow::Cow<'v, Value>, &'static str>,
     ) -> Result<cel::Value, String> {
         let mut context = Context::with_env(ENV.clone());
+        if self.source.contains(DESCENDANTS) {
+            context.add_function(DESCENDANTS, descendants).map_err(|error| error.to_string())?;
+        }
         for (variable, fields) in &self.reads {
             let value = match (&*lookup(variable)?, fields) {
                 // A large body is converted only as far as it is read.
@@ -79,6 +83,23 @@ impl Expression {
             _ => "a value is missing or has the wrong type".into(),
         })
     }
+}
+
+/// `descendants(value, key)`: every value under `key`, at any depth.
+fn descendants(root: cel::Value, key: Arc<String>) -> Arc<Vec<cel::Value>> {
+    let key = cel::objects::Key::String(key);
+    let (mut found, mut pending) = (Vec::new(), vec![&root]);
+    while let Some(value) = pending.pop() {
+        match value {
+            cel::Value::List(items) => pending.extend(items.iter()),
+            cel::Value::Map(fields) => {
+                found.extend(fields.map.get(&key).cloned());
+                pending.extend(fields.map.values());
+            }
+            _ => {}
+        }
+    }
+    found.into()
 }
 
 fn to_cel(value: &Value) -> cel::Value {
@@ -121,7 +142,7 @@ impl Survey {
             }
             Expr::Call(call) => {
                 let is_operator = !call.func_name.starts_with(|c: char| c.is_ascii_alphabetic());
-                if !is_operator && ENV.function(&call.func_name).is_none() {
+                if !is_operator && call.func_name != DESCENDANTS && ENV.function(&call.func_name).is_none() {
                     return Err(Fault::new(format!("unknown function `{}`", call.func_name)));
                 }
                 call.target.as_deref().into_iter().chain(&call.args).try_for_each(|node| self.visit(node))?;

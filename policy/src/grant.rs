@@ -61,7 +61,7 @@ impl Grant {
     pub fn covers(&self, operation: &Operation) -> bool {
         let selected = match &self.selector {
             Selector::Operation(name) => *name == operation.name,
-            Selector::Tier(tier) => *tier == operation.tier,
+            Selector::Tier(tier) => *tier == operation.tier && !operation.incidental,
             Selector::All => true,
         };
         selected && (self.service == operation.service || self.service == "*")
@@ -180,7 +180,7 @@ pub struct Pin {
 }
 
 impl Pin {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
         let (name, value) = text
             .split_once('=')
             .filter(|(name, value)| is_name(name) && !value.is_empty())

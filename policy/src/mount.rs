@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fmt;
 
 use crate::grant::is_name;
 use crate::host::{split_port, split_url};
@@ -17,6 +18,10 @@ pub(crate) struct Mount {
     /// As written, without a trailing slash.
     pub base_path: String,
     base: Vec<String>,
+    pub serves_api: bool,
+    pub serves_git: bool,
+    /// Whether the start of the host stands for the first segment of the path, as a bucket's name does.
+    pub is_virtual: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,7 +51,27 @@ impl Mount {
                 .map(Cow::into_owned)
                 .collect(),
         };
-        Ok(Self { service, scheme, hosts: Hosts::parse(host)?, port, base_path: base_path.into(), base })
+        Ok(Self {
+            service,
+            scheme,
+            hosts: Hosts::parse(host)?,
+            port,
+            base_path: base_path.into(),
+            base,
+            serves_api: true,
+            serves_git: true,
+            is_virtual: false,
+        })
+    }
+
+    pub fn git_only(self) -> Self {
+        Self { serves_api: false, ..self }
+    }
+
+    pub fn virtual_hosts(&self, name: &str) -> Option<Self> {
+        let Hosts::One(Host::Name(host)) = &self.hosts else { return None };
+        let hosts = Hosts::Under { suffix: format!(".{host}"), name: Some(name.into()) };
+        self.base.is_empty().then(|| Self { hosts, is_virtual: true, ..self.clone() })
     }
 
     pub fn origin(&self) -> Option<Origin> {
@@ -84,6 +109,20 @@ impl Mount {
             Hosts::One(_) => None,
             Hosts::Under { suffix, .. } => Some(suffix),
         }
+    }
+}
+
+impl fmt::Display for Mount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hosts {
+            Hosts::One(host) => write!(f, "{}://{host}", self.scheme)?,
+            Hosts::Under { suffix, name: None } => write!(f, "{}://*{suffix}", self.scheme)?,
+            Hosts::Under { suffix, name: Some(name) } => write!(f, "{}://{{{name}}}{suffix}", self.scheme)?,
+        }
+        if self.port != self.scheme.default_port() {
+            write!(f, ":{}", self.port)?;
+        }
+        f.write_str(&self.base_path)
     }
 }
 

@@ -3,6 +3,7 @@
 use http::HeaderMap;
 
 use crate::Denial;
+use crate::body::Format;
 
 const HEADERS: [&str; 9] = [
     "x-http-method-override",
@@ -49,4 +50,57 @@ fn refuse(name: &str) -> Denial {
         format!("`{name}` could make the upstream act on another method or URL"),
         "Leave it out, and send the method and URL that you mean.",
     )
+}
+
+/// Looks for an override in a form as it streams past.
+#[derive(Debug)]
+pub struct FormWatch {
+    is_multipart: bool,
+    /// The start of the current key, or of a multipart form's current line.
+    start: Vec<u8>,
+}
+
+impl FormWatch {
+    /// Longer than any override, even with each letter escaped.
+    const KEPT: usize = 256;
+
+    pub(crate) fn new(format: Format) -> Self {
+        Self { is_multipart: format == Format::Multipart, start: Vec::new() }
+    }
+
+    /// A chunk that is refused must not be sent on.
+    pub fn feed(&mut self, mut chunk: &[u8]) -> Result<(), Denial> {
+        loop {
+            let end = if self.is_multipart {
+                memchr::memchr(b'\n', chunk)
+            } else {
+                memchr::memchr2(b'&', b';', chunk)
+            };
+            let (piece, rest) = chunk.split_at(end.unwrap_or(chunk.len()));
+            self.start.extend_from_slice(piece.get(..Self::KEPT - self.start.len()).unwrap_or(piece));
+            self.check()?;
+            let Some((_, rest)) = rest.split_first() else { return Ok(()) };
+            self.start.clear();
+            chunk = rest;
+        }
+    }
+
+    fn check(&self) -> Result<(), Denial> {
+        if !self.is_multipart {
+            return memchr::memchr(b'=', &self.start)
+                .and_then(|end| self.start.get(..end))
+                .map_or(Ok(()), check_form);
+        }
+        const DISPOSITION: &[u8] = b"content-disposition:";
+        if !self.start.get(..DISPOSITION.len()).is_some_and(|name| name.eq_ignore_ascii_case(DISPOSITION)) {
+            return Ok(());
+        }
+        let line = String::from_utf8_lossy(&self.start).to_ascii_lowercase();
+        // A name counts once it is complete: `_method` is also the start of `_methods`.
+        let parts = line
+            .split_inclusive([';', '\r'])
+            .filter_map(|part| part.strip_suffix([';', '\r']).or(part.strip_suffix('"')));
+        let mut names = parts.filter_map(|part| part.trim().strip_prefix("name="));
+        names.try_for_each(|name| check_key(name.trim_matches(['"', '\''])))
+    }
 }

@@ -10,6 +10,7 @@ use http::Method;
 
 use crate::grant::is_name;
 use crate::problem::Fault;
+use crate::protocol::Target;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
@@ -114,6 +115,7 @@ pub(crate) struct Route {
     /// Its place in the service's operations.
     pub operation: usize,
     pub pattern: Pattern,
+    pub target: Target,
 }
 
 #[derive(Debug, Default)]

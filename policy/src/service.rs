@@ -9,13 +9,16 @@ use serde::{Deserialize, Serialize};
 use crate::expression::Expression;
 use crate::route::Router;
 use crate::summary::Summary;
-use crate::{Authority, Credential, Origin};
+use crate::{Authority, Credential, Origin, Pin};
 
 #[derive(Debug)]
 pub struct Service {
     /// Its place in [`Policy::services`](crate::Policy::services).
     pub index: usize,
     pub name: String,
+    pub preset: Option<String>,
+    /// Every URL and pattern of URLs that it answers at.
+    pub urls: Vec<String>,
     /// The first is the one that base-URL mode reaches. Patterns of hosts are not listed, so it may be empty.
     pub origins: Vec<Origin>,
     /// The path of the first origin's URL: empty, or with a leading slash and no trailing one.
@@ -41,12 +44,22 @@ pub struct Service {
     /// Sorted by name.
     pub operations: Vec<Operation>,
     pub(crate) keeps_encoded_slashes: bool,
+    pub(crate) host_param: bool,
+    pub(crate) git_user: Option<String>,
+    pub(crate) protected_refs: Vec<Pin>,
     pub(crate) router: Router,
+    pub(crate) git_router: Router,
 }
 
 impl Service {
     pub fn operation(&self, name: &str) -> Option<&Operation> {
         self.operations.get(self.operations.binary_search_by(|known| known.name.as_str().cmp(name)).ok()?)
+    }
+
+    /// The paths of its MCP endpoints, below `base_path`.
+    pub fn mcp_paths(&self) -> impl Iterator<Item = &str> {
+        let matches = self.operation(crate::mcp::SESSION).into_iter().flat_map(|session| &session.matches);
+        matches.filter_map(|text| text.split_whitespace().nth(1))
     }
 
     /// Where `/s/{service}{rest}` leads: the origin and the upstream's path. `rest` is empty or starts with a slash.
@@ -68,8 +81,20 @@ pub struct Operation {
     pub range: bool,
     /// Whether the reply's cookies reach the agent.
     pub cookies: bool,
-    /// The names that a grant can pin.
+    /// Needed on the way to other operations, so any grant on the service covers it.
+    pub incidental: bool,
+    /// What it needs of a GitHub App's token, such as `contents:write`.
+    pub permission: Option<String>,
+    /// The names that a grant can pin, besides any arguments.
     pub params: Vec<String>,
+    /// Whether it is a GraphQL field or an MCP method, whose arguments are parameters too.
+    pub takes_arguments: bool,
+    /// What it matches inside a protocol.
+    pub(crate) keys: Vec<String>,
+    /// The argument that holds an opaque id.
+    pub(crate) id: Option<String>,
+    /// The subfields of its reply that hold ids.
+    pub(crate) ids: Vec<String>,
     pub(crate) summary: Option<Summary>,
     /// Tells it from other operations with the same `match`.
     pub(crate) when: Option<Expression>,
@@ -81,6 +106,10 @@ impl Operation {
     /// The summary's template, as written.
     pub fn summary(&self) -> Option<&str> {
         self.summary.as_ref().map(Summary::as_str)
+    }
+
+    pub(crate) fn may_have(&self, param: &str) -> bool {
+        self.takes_arguments || self.params.iter().any(|known| known == param)
     }
 
     pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {

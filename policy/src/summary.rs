@@ -18,12 +18,15 @@ pub(crate) struct Summary {
 #[derive(Debug)]
 enum Piece {
     Text(String),
-    Value(Place),
-    /// An amount in the currency's smallest unit.
-    Money {
-        amount: Place,
-        currency: Place,
-    },
+    Field(Field),
+}
+
+#[derive(Debug)]
+struct Field {
+    place: Place,
+    /// Makes the value an amount in this currency's smallest unit.
+    currency: Option<Place>,
+    otherwise: String,
 }
 
 #[derive(Debug)]
@@ -52,16 +55,23 @@ impl Summary {
             let (inner, after) =
                 after.split_once('}').ok_or_else(|| Fault::new("the summary has a `{` with no `}`"))?;
             pieces.push(Piece::Text(text.into()));
-            pieces.push(match inner.split_once('|') {
-                None => Piece::Value(place(inner)?),
-                Some((amount, format)) => {
-                    let currency = format.strip_prefix("money:").ok_or_else(|| {
-                        Fault::new(format!("unknown format `{format}`"))
-                            .help("write {body.amount|money:body.currency}")
-                    })?;
-                    Piece::Money { amount: place(amount)?, currency: place(currency)? }
+            let mut parts = inner.split('|');
+            let mut value = Field {
+                place: place(parts.next().unwrap_or_default())?,
+                currency: None,
+                otherwise: NOT_GIVEN.into(),
+            };
+            for format in parts {
+                match format.split_once(':') {
+                    Some(("money", currency)) => value.currency = Some(place(currency)?),
+                    Some(("or", text)) => value.otherwise = text.into(),
+                    _ => {
+                        return Err(Fault::new(format!("unknown format `{format}`"))
+                            .help("write |money:body.currency or |or:some text"));
+                    }
                 }
-            });
+            }
+            pieces.push(Piece::Field(value));
             rest = after;
         }
         pieces.push(Piece::Text(rest.into()));
@@ -73,7 +83,7 @@ impl Summary {
     }
 
     pub fn reads_body(&self) -> bool {
-        self.pieces.iter().any(|piece| matches!(piece, Piece::Value(place) | Piece::Money { amount: place, .. } if place.variable == "body"))
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Field(field) if field.place.variable == "body"))
     }
 
     pub fn render(&self, content: &Content<'_>, action: &Action<'_>) -> String {
@@ -88,11 +98,14 @@ impl Summary {
             })
         };
         let render = |piece: &Piece| match piece {
-            Piece::Text(text) => Some(text.clone()),
-            Piece::Value(place) => read(place),
-            Piece::Money { amount, currency } => read(amount).map(|amount| money(&amount, read(currency))),
+            Piece::Text(text) => text.clone(),
+            Piece::Field(field) => match (read(&field.place), &field.currency) {
+                (Some(amount), Some(currency)) => money(&amount, read(currency)),
+                (Some(value), None) => value,
+                (None, _) => field.otherwise.clone(),
+            },
         };
-        self.pieces.iter().map(|piece| render(piece).unwrap_or_else(|| NOT_GIVEN.into())).collect()
+        self.pieces.iter().map(render).collect()
     }
 }
 

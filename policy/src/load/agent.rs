@@ -100,7 +100,9 @@ pub(super) fn check_grant<P>(
         return;
     }
     let known = || operations.iter().flat_map(|operation| &operation.params).map(String::as_str);
-    for pin in grant.pins().iter().filter(|pin| !known().any(|name| name == pin.name)) {
+    for pin in
+        grant.pins().iter().filter(|pin| !operations.iter().any(|operation| operation.may_have(&pin.name)))
+    {
         let outcome = if permits { "can never match" } else { "always matches" };
         let fault = Fault::new(format!("`{grant}` {outcome}: there is no parameter `{}`", pin.name));
         let fault = fault.nearest(&pin.name, known().collect::<std::collections::BTreeSet<_>>());

@@ -2,6 +2,8 @@
 
 mod agent;
 mod approvals;
+mod matches;
+mod mounts;
 mod notify;
 mod operation;
 mod service;
@@ -58,7 +60,7 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
         policy.sso = Some(sso.into_inner());
     }
     for (name, table) in file.services {
-        let service = service::load(&mut policy, &name, table, &mut report);
+        let service = service::load(&mut policy, &name, table, file.approvals.hold, &mut report);
         policy.services.push(Arc::new(service));
     }
     for (name, table) in file.agents {

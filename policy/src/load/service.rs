@@ -1,26 +1,35 @@
 //! Compiles `[services.NAME]`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use toml::Spanned;
 
-use super::{Report, operation};
-use crate::mount::{Hosts, Mount};
+use super::{Report, mounts, operation};
+use crate::mount::Mount;
+use crate::preset::{self, Preset};
 use crate::problem::Fault;
-use crate::settings::ServiceTable;
-use crate::{Authority, Credential, Policy, Scheme, Service};
+use crate::settings::{Matches, OperationTable, Period, ServiceTable};
+use crate::{Authority, Credential, Policy, Service};
+use crate::{Pin, Tier, mcp};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const PROTECTED_REFS: [&str; 3] = ["refs/heads/main", "refs/heads/master", "refs/tags/*"];
 const DEFAULT_MAX_BODY: usize = 1 << 20;
 
 pub(super) fn load(
     policy: &mut Policy,
     name: &Spanned<String>,
-    table: ServiceTable,
+    mut table: ServiceTable,
+    stated_hold: Option<Period>,
     report: &mut Report<'_>,
 ) -> Service {
     let index = policy.services.len();
-    let mounts = mounts(index, name, &table, report);
+    // A hold that the file states, for the service or for all, comes before a preset's.
+    table.hold = table.hold.or(stated_hold.filter(|_| table.preset.is_some()));
+    complete(policy, name, &mut table, report);
+    let mounts = mounts::load(index, name, &table, report);
+    let protected_refs = protected_refs(&table, report);
     let port = mounts.first().map_or(443, |mount| mount.get_ref().port);
     let connect_to = table
         .connect_to
@@ -30,7 +39,7 @@ pub(super) fn load(
         table.credential.as_ref().and_then(|keys| report.check(keys, credential(keys.get_ref().clone())));
     for mount in &mounts {
         if credential.is_some() {
-            report.check(mount, check_can_hold_secret(mount.get_ref(), connect_to.as_ref()));
+            report.check(mount, mounts::check_can_hold_secret(mount.get_ref(), connect_to.as_ref()));
         }
         if let Err(other) = policy.mounts.insert(mount.get_ref().clone()) {
             let other = policy.services.get(other).map_or(name.get_ref(), |service| &service.name);
@@ -45,10 +54,16 @@ pub(super) fn load(
             .warn(name, Fault::new(format!("`{name}` has no operations, so every request to it is denied")));
     }
     let mounts: Vec<Mount> = mounts.into_iter().map(Spanned::into_inner).collect();
+    let (mut seen, mut seen_urls) = (BTreeSet::new(), BTreeSet::new());
+    let origins =
+        mounts.iter().filter_map(Mount::origin).filter(|origin| seen.insert(origin.clone())).collect();
+    let host_param = table.host_param.unwrap_or(false);
     let mut service = Service {
+        urls: mounts.iter().map(Mount::to_string).filter(|url| seen_urls.insert(url.clone())).collect(),
         index,
         name: report.name(name),
-        origins: mounts.iter().filter_map(Mount::origin).collect(),
+        preset: table.preset.map(Spanned::into_inner),
+        origins,
         base_path: mounts
             .iter()
             .find(|mount| mount.origin().is_some())
@@ -70,42 +85,69 @@ pub(super) fn load(
         operations: Vec::new(),
         keeps_encoded_slashes: table.keeps_encoded_slashes.unwrap_or(false),
         router: Default::default(),
+        git_router: Default::default(),
+        git_user: table.git_user,
+        protected_refs,
+        host_param,
     };
+    let from_hosts = mounts.iter().filter(|mount| !mount.is_virtual).filter_map(Mount::param_name);
+    let shared: Vec<String> = from_hosts.chain(host_param.then_some("host")).map(str::to_owned).collect();
+    let teachers = table.operations.values().filter(|operation| operation.ids.is_some());
+    let learned: Vec<String> = teachers.flat_map(|operation| operation.params.keys()).cloned().collect();
     for (name, table) in table.operations {
         report.name(&name);
-        report.check(&name, operation::add(&mut service, &mounts, name.get_ref(), table));
+        report.check(&name, operation::add(&mut service, name.get_ref(), table, &shared, &learned));
     }
     service
 }
 
-/// An entry of `hosts` is a URL, or a host that shares the scheme and path of `url`.
-fn mounts(
-    index: usize,
-    name: &Spanned<String>,
-    table: &ServiceTable,
-    report: &mut Report<'_>,
-) -> Vec<Spanned<Mount>> {
-    let first = table.url.as_ref().and_then(|url| {
-        Some(Spanned::new(url.span(), report.check(url, Mount::parse(index, url.get_ref()))?))
-    });
-    let (scheme, path) = first
-        .as_ref()
-        .map_or((Scheme::Https, ""), |mount| (mount.get_ref().scheme, &mount.get_ref().base_path));
-    let mut mounts = Vec::from_iter(first.clone());
-    for host in table.hosts.iter().flatten() {
-        let url = if host.get_ref().contains('/') {
-            host.get_ref().clone()
-        } else {
-            format!("{scheme}://{host}{path}")
+/// Adds what a preset and the protocols bring. Presets are part of the policy, so they enter its digest.
+fn complete(policy: &mut Policy, name: &Spanned<String>, table: &mut ServiceTable, report: &mut Report<'_>) {
+    let mut fill = |preset: Result<Preset, Fault>, table: &mut ServiceTable, place: Spanned<()>| {
+        if let Some(preset) =
+            report.check(&place, preset.and_then(|preset| preset.fill(table, &place).map(|()| preset)))
+        {
+            policy.digest = super::digest([policy.digest.as_str(), preset.source]);
+        }
+    };
+    if let Some(preset) = table.preset.clone() {
+        fill(Preset::find(preset.get_ref()), table, Spanned::new(preset.span(), ()));
+    }
+    if let Some(protocol) = table.protocol.clone() {
+        fill(Ok(preset::GIT), table, Spanned::new(protocol.span(), ()));
+    }
+    let matches = table
+        .operations
+        .values()
+        .filter_map(|operation| operation.matches.clone())
+        .flat_map(Matches::into_list);
+    let endpoints: BTreeSet<String> = matches
+        .filter_map(|text| Some(text.trim().strip_prefix("mcp ")?.split_whitespace().next()?.to_owned()))
+        .collect();
+    if !endpoints.is_empty() {
+        table.operations.entry(Spanned::new(name.span(), mcp::SESSION.into())).or_insert(OperationTable {
+            matches: Some(Matches::Several(
+                endpoints.iter().map(|path| format!("mcp {path} {}", mcp::SESSION)).collect(),
+            )),
+            tier: Some(Tier::Read),
+            incidental: Some(true),
+            ..OperationTable::default()
+        });
+    }
+}
+
+fn protected_refs(table: &ServiceTable, report: &mut Report<'_>) -> Vec<Pin> {
+    let pin =
+        |name: &str| match Pin::parse(&format!("ref={name}")) {
+            Ok(pin) if name.starts_with("refs/") => Ok(pin),
+            Ok(_) => Err(Fault::new(format!("`{name}` is not a ref's full name"))
+                .help(format!("write refs/heads/{name}"))),
+            Err(why) => Err(Fault::new(why)),
         };
-        mounts.extend(
-            report.check(host, Mount::parse(index, &url)).map(|mount| Spanned::new(host.span(), mount)),
-        );
+    match &table.protected_refs {
+        Some(names) => names.iter().filter_map(|name| report.check(name, pin(name.get_ref()))).collect(),
+        None => PROTECTED_REFS.into_iter().filter_map(|name| pin(name).ok()).collect(),
     }
-    if table.url.is_none() && table.hosts.as_ref().is_none_or(Vec::is_empty) {
-        report.error(name, Fault::new(format!("the service `{name}` has no `url`")));
-    }
-    mounts
 }
 
 fn credential(mut keys: toml::Table) -> Result<Credential, Fault> {
@@ -114,25 +156,6 @@ fn credential(mut keys: toml::Table) -> Result<Credential, Fault> {
         keys.try_into().map_err(|error: toml::de::Error| Fault::from_serde(error.message()))?;
     credential.check()?;
     Ok(credential)
-}
-
-fn check_can_hold_secret(mount: &Mount, connect_to: Option<&Authority>) -> Result<(), Fault> {
-    let is_local = match (connect_to, &mount.hosts) {
-        (Some(Authority { host, .. }), _) | (None, Hosts::One(host)) => host.is_loopback(),
-        (None, Hosts::Under { .. }) => false,
-    };
-    if mount.scheme == Scheme::Http && !is_local {
-        return Err(Fault::new("the credential would cross the network in the clear").help("use https://"));
-    }
-    if let Hosts::Under { suffix, .. } = &mount.hosts
-        && suffix.matches('.').count() < 2
-    {
-        return Err(Fault::new(format!(
-            "anyone can own a host under `*{suffix}`, so it cannot get a credential"
-        ))
-        .help("name the hosts"));
-    }
-    Ok(())
 }
 
 fn check_variable(name: &str) -> Result<(), Fault> {

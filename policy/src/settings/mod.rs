@@ -21,7 +21,7 @@ pub(crate) use approvals::{ApprovalRuleTable, ApprovalsTable};
 pub use credential::Credential;
 pub(crate) use notify::{ChannelTable, ChannelType, SecretName};
 pub use server::{Server, Tls};
-pub(crate) use service::{OperationTable, ServiceTable};
+pub(crate) use service::{Matches, OperationTable, ServiceTable};
 pub use sso::Sso;
 pub use units::{Bytes, Period, Rate, parse_duration};
 

@@ -12,8 +12,16 @@ use crate::Tier;
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct ServiceTable {
+    pub preset: Option<Spanned<String>>,
+    pub protocol: Option<Spanned<ServiceProtocol>>,
     pub url: Option<Spanned<String>>,
     pub hosts: Option<Vec<Spanned<String>>>,
+    pub api_paths: Option<Vec<String>>,
+    pub virtual_hosts: Option<String>,
+    pub host_param: Option<bool>,
+    pub git_url: Option<Spanned<String>>,
+    pub git_user: Option<String>,
+    pub protected_refs: Option<Vec<Spanned<String>>>,
     pub connect_to: Option<Spanned<String>>,
     pub private: bool,
     pub ca_file: Option<PathBuf>,
@@ -41,9 +49,20 @@ pub(crate) struct OperationTable {
     pub websocket: Option<bool>,
     pub range: Option<bool>,
     pub cookies: Option<bool>,
+    pub incidental: Option<bool>,
+    pub id: Option<String>,
+    pub ids: Option<Vec<String>>,
+    pub permission: Option<String>,
 }
 
-#[derive(Deserialize)]
+/// GraphQL and MCP need no key: an operation's `match` names them.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ServiceProtocol {
+    Git,
+}
+
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "`match` is a string such as \"GET /v1/items/{id}\", or a list of them")]
 pub(crate) enum Matches {
     One(String),
