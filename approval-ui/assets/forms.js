@@ -60,7 +60,7 @@ export async function send(form, submitter) {
   const problem = (form.closest("article") ?? document).querySelector(".problem");
   /** @param {string} message */
   const say = (message) => problem && (problem.textContent = message);
-  if (form.ariaBusy) return;
+  if (form.ariaBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   if (form.matches("[data-steady]") && justMoved()) {
     say("The list moved just as you pressed. Check that this is the request you meant, then press again.");
     return;

@@ -5,10 +5,13 @@ import { showTimes } from "./time.js";
 const POLL_MS = 1500;
 const HIDDEN_POLL_MS = 10000;
 const SETTLE_MS = 600;
-const MOST_KEPT = 60;
+const OUTCOME_MS = 30000;
+const MOST_OUTCOMES = 10;
 
 /** What the server last sent for each region. @type {Map<string, string>} */
 const sent = new Map();
+/** When each card was first seen with its outcome. @type {WeakMap<Element, number>} */
+const closedAt = new WeakMap();
 let movedAt = -Infinity;
 let newest = 0;
 
@@ -61,13 +64,23 @@ function merge(fresh) {
   showTimes();
 }
 
+/** Closed cards leave, so that an inbox left open still has what waits at its top. */
+function clearOutcomes() {
+  const closed = [...document.querySelectorAll("[data-grows] > :has(.outcome)")];
+  closed.forEach((card, place) => {
+    const since = closedAt.get(card) ?? Date.now();
+    closedAt.set(card, since);
+    if (Date.now() - since < OUTCOME_MS && closed.length - place <= MOST_OUTCOMES) return;
+    for (const region of card.querySelectorAll("[data-live]")) sent.delete(region.id);
+    card.remove();
+  });
+}
+
 export async function refresh() {
+  rearrange(clearOutcomes);
   const url = new URL(location.href);
   const shown = [...document.querySelectorAll("[data-grows] > [id]")];
-  if (shown.length > 0) {
-    for (const old of shown.splice(0, shown.length - MOST_KEPT)) rearrange(() => old.remove());
-    url.searchParams.set("keep", shown.map((item) => item.id).join(","));
-  }
+  if (shown.length > 0) url.searchParams.set("keep", shown.map((item) => item.id).join(","));
   const turn = ++newest;
   const page = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(10000) })
     .then(async (reply) => ({ reply, text: await reply.text() }))

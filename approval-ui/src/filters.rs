@@ -59,9 +59,11 @@ pub fn write_inert(html: &mut String, text: &str, keep_lines: bool) -> std::fmt:
     Ok(())
 }
 
-/// An error's lower-case words as a sentence.
+/// An error's lower-case words as a sentence, with quotation marks for its backticks.
 pub fn sentence(words: &str) -> String {
-    let mut letters = words.trim_end_matches('.').chars();
+    let mut marks = ['“', '”'].into_iter().cycle();
+    let quote = |c| if c == '`' { marks.next().unwrap_or(c) } else { c };
+    let mut letters = words.trim_end_matches('.').chars().map(quote);
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 

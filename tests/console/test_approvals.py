@@ -81,13 +81,27 @@ def test_a_press_just_after_the_list_moved_approves_nothing(keyleash, agent, api
     approver = person("approver", "approver")
     # Press the second card's button in the very moment that the first folds away above it.
     approver.page.evaluate(
-        """([first, second]) => new MutationObserver(() => second.querySelector(".primary").click())
-            .observe(first, { attributeFilter: ["class"] })""",
+        """([first, second]) => new MutationObserver((_, observer) => {
+            if (!first.querySelector(".outcome")) return;
+            observer.disconnect();
+            second.querySelector(".primary").click();
+        }).observe(first, { childList: true, subtree: true })""",
         [approver.card(card).element_handle() for card in (first, second)],
     )
     approver.press("Reject", approver.card(first))
     expect(approver.card(second)).to_contain_text("The list moved")
     assert keyleash.pending()[0]["votes"] == []
+
+
+def test_closed_cards_leave_an_inbox_that_stays_open(keyleash, agent, api, person):
+    approval = held(refund(agent, api, headers=NO_WAIT))
+    approver = person("approver", "approver")
+    approver.page.clock.install()
+    keyleash.run("reject", approval)
+    expect(approver.card(approval)).to_contain_text("admin rejected")
+    approver.page.wait_for_event("requestfinished")
+    approver.page.clock.fast_forward("01:00")
+    expect(approver.card(approval)).to_have_count(0, timeout=10_000)
 
 
 def test_a_card_shows_what_became_of_its_request(keyleash, api, person):

@@ -45,7 +45,7 @@ def test_the_command_lines_link_works_once(keyleash, agent, stranger):
     expect(first.page).to_have_url(f"{site(keyleash)}/agents")
     expect(first.page.get_by_title("Your account")).to_have_text("oncall")
     second.page.goto(link)
-    expect(second.problem).to_contain_text("run `keyleash console`")
+    expect(second.problem).to_contain_text("run “keyleash console”")
 
 
 def test_links_passkeys_and_sign_ins_outlive_the_process(keyleash, api, stranger):

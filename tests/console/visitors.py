@@ -63,7 +63,7 @@ class Visitor:
         self.page = self.context.new_page()
         self.faults = []
         self.page.on("pageerror", lambda error: self.faults.append(error.message))
-        self.page.on("dialog", lambda dialog: self.faults.append(dialog.message))
+        self.page.on("dialog", self._answer_dialog)
         self.page.on("console", self._note_violation)
         self.devtools = self.context.new_cdp_session(self.page)
         self.devtools.send("WebAuthn.enable")
@@ -100,6 +100,11 @@ class Visitor:
     @property
     def problem(self):
         return self.page.locator(".problem:not(:empty)")
+
+    def _answer_dialog(self, dialog):
+        if dialog.type != "confirm":
+            self.faults.append(dialog.message)
+        dialog.accept()
 
     def _note_violation(self, message):
         if "Content Security Policy" in message.text:

@@ -68,6 +68,10 @@ impl<'a> Card<'a> {
         }
     }
 
+    fn delegates_claims(&self) -> Vec<&str> {
+        self.approval.chain.iter().skip(1).filter_map(|link| link.purpose.as_deref()).collect()
+    }
+
     fn needs(&self) -> Vec<String> {
         self.approval.requirements.iter().filter_map(describe).collect()
     }

@@ -14,7 +14,7 @@ use super::card::Card;
 use crate::guard::Viewer;
 use crate::reply::{Page, Section};
 use crate::routes::Broker;
-use crate::{Say, filters};
+use crate::{Failure, Say, filters};
 
 const CARDS: usize = 20;
 const ANSWERED_ROWS: usize = 100;
@@ -103,7 +103,11 @@ pub async fn one(
     Extension(viewer): Extension<Viewer>,
     Path(id): Path<String>,
 ) -> Page {
-    let approval = broker.approval(&id).await?;
+    // Anyone can link here, so the page does not repeat the id.
+    let gone = |failure: Failure| {
+        Failure::new(failure.code, "there is no such request, or it was closed over a day ago")
+    };
+    let approval = broker.approval(&id).await.map_err(gone)?;
     let card = Card::whole(&broker, &approval, &viewer.user).with_earlier_calls(&broker).await?;
     viewer.page(&broker, Some(Section::INBOX), &format!("Request from {}", approval.agent), One { card })
 }

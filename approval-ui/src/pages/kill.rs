@@ -117,3 +117,19 @@ pub async fn revive(
     broker.revive(&viewer.user, revive).await?;
     Ok(Then::Refresh {})
 }
+
+impl Receipt {
+    fn counts(&self) -> [(&str, usize); 8] {
+        let KillReceipt { tasks, tokens, cut, approvals, keys_cancelled, .. } = &self.receipt;
+        [
+            ("Tasks ended", tasks.len()),
+            ("Tokens ended", tokens.len()),
+            ("Calls cut", cut.calls),
+            ("Held calls cut", cut.holds),
+            ("Streams cut", cut.streams),
+            ("Tunnels closed", cut.tunnels),
+            ("Approvals that will never run", approvals.len()),
+            ("Client secrets cancelled", keys_cancelled.len()),
+        ]
+    }
+}

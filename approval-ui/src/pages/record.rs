@@ -22,7 +22,8 @@ impl Line {
         let (tone, word) = match (kind.as_str(), decision.as_deref()) {
             ("call" | "tunnel", Some("allow")) => ("good", "allowed"),
             (_, Some("deny")) => ("bad", "refused"),
-            ("ask", _) | (_, Some("ask")) => ("wait", "held"),
+            ("ask", _) => ("wait", "asked"),
+            (_, Some("ask")) => ("wait", "held"),
             ("approve", _) => ("good", "approved"),
             ("reject", _) => ("bad", "rejected"),
             ("kill" | "detection", _) => ("bad", kind.as_str()),
@@ -32,26 +33,31 @@ impl Line {
     }
 
     pub fn what(&self) -> String {
-        let AuditRecord { method, host, path, detail, summary, operation, status, .. } = &self.record;
-        match (method, detail, summary) {
-            (Some(method), ..) => {
-                format!(
-                    "{method} {}{}",
-                    host.as_deref().unwrap_or_default(),
-                    path.as_deref().unwrap_or_default()
-                )
-            }
-            (None, Some(detail), Some(summary)) => format!("{detail}: {summary}"),
-            (None, Some(text), None) | (None, None, Some(text)) => text.clone(),
-            (None, None, None) if status.is_some() => "the upstream answered".into(),
-            (None, None, None) => operation.clone().unwrap_or_default(),
+        let AuditRecord { method, host, path, detail, summary, token_id, rest, .. } = &self.record;
+        if let Some(method) = method {
+            return format!(
+                "{method} {}{}",
+                host.as_deref().unwrap_or_default(),
+                path.as_deref().unwrap_or_default()
+            );
         }
+        if let Some(call) = rest.get("call") {
+            return format!("of the call in record {call}");
+        }
+        let field = |name: &str| rest.get(name)?.as_str();
+        let most_telling =
+            [summary.as_deref(), detail.as_deref(), field("name"), field("state"), field("purpose")];
+        let what = most_telling.into_iter().flatten().next().or(token_id.as_deref()).or(field("policy"));
+        let reason = field("reason").map(|reason| format!(" ({reason})"));
+        format!("{}{}", what.unwrap_or_default(), reason.unwrap_or_default())
     }
 
-    /// Why it was refused, or else the upstream's status.
+    /// Why it was refused, the upstream's status, or the agent that a person acted on.
     pub fn result(&self) -> String {
-        let status = self.record.status.map(|status| status.to_string());
-        self.record.code.clone().or(status).unwrap_or_default()
+        let AuditRecord { code, status, user, agent, .. } = &self.record;
+        let code = code.clone().filter(|code| code != "approval_pending");
+        let agent = agent.clone().filter(|_| user.is_some());
+        code.or(status.map(|status| status.to_string())).or(agent).unwrap_or_default()
     }
 
     pub fn whole_as_html(&self) -> String {
