@@ -21,4 +21,5 @@ pub mod sandbox;
 pub mod scrub;
 pub mod server;
 pub mod store;
+pub mod telemetry;
 pub mod tokens;

@@ -65,6 +65,10 @@ impl Gauge {
         Arc::new(Self { name, most, used: AtomicUsize::new(0) })
     }
 
+    pub fn used(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
     pub fn take(self: &Arc<Self>, amount: usize) -> Refused<Share> {
         let mut share = Share { gauge: self.clone(), amount: 0 };
         share.grow(amount).map(|()| share)

@@ -14,7 +14,6 @@ use crate::home::{Home, HomeLock, Running, write_private};
 use crate::listen::{self, Listener};
 use crate::{console, control, gateway, notify};
 
-/// How long calls under way may take to finish once a stop has begun.
 const GRACE: Duration = Duration::from_secs(10);
 /// A command that has the home open is done with it well within this.
 pub const LOCK_PATIENCE: Duration = Duration::from_secs(15);
@@ -23,6 +22,8 @@ pub const LOCK_POLL: Duration = Duration::from_millis(10);
 pub struct Server {
     pub broker: Arc<Broker>,
     pub running: Running,
+    /// How long calls under way may take to finish once a stop has begun.
+    pub grace: Duration,
 }
 
 impl Server {
@@ -66,7 +67,7 @@ impl Server {
         tokio::spawn(console::follow_verdicts(broker.clone()));
         serve_console(&broker, control::router(&broker).merge(console::pages(&broker)?), console);
         write_private(&broker.home.running_file(), &serde_json::to_vec(&running)?)?;
-        Ok(Self { broker, running })
+        Ok(Self { broker, running, grace: GRACE })
     }
 
     /// Takes no new calls, lets those under way finish until `hurry` or for a while, and saves what is left.
@@ -76,7 +77,7 @@ impl Server {
         shutdown.begun.cancel();
         shutdown.connections.close();
         let finished = tokio::select! {
-            finished = tokio::time::timeout(GRACE, shutdown.connections.wait()) => finished.is_ok(),
+            finished = tokio::time::timeout(self.grace, shutdown.connections.wait()) => finished.is_ok(),
             _ = hurry => false,
         };
         // A call still under way could yet spend from a reserved block.

@@ -9,6 +9,7 @@ import pytest
 from channels.status import settled
 from harness import billing, clean_env, wait_until
 from harness.billing import ask
+from harness.waiting import free_address
 
 LOGIN = ("publisher", "stand-in-password")
 
@@ -16,8 +17,7 @@ LOGIN = ("publisher", "stand-in-password")
 @pytest.fixture
 def ntfy(keyleash, tmp_path):
     """The URL of a server that is closed to all but one user, whose token is in the store."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = free_address()
     config = tmp_path / "ntfy.yml"
     config.write_text(
         f"listen-http: {address}\nauth-file: {tmp_path}/users.db\nauth-default-access: deny-all"

@@ -1,5 +1,6 @@
 """Waiting for events, so that no test depends on the speed of the machine."""
 
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,12 @@ def wait_until(probe: Callable[[], T | None], what: str = "the condition") -> T:
         time.sleep(pause)
         pause = min(pause * 1.5, 0.2)
     return found
+
+
+def free_address() -> str:
+    """For a server that cannot be told to pick its own port."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
 
 
 def background(work: Callable[[], T]) -> Future[T]:

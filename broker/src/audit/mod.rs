@@ -21,6 +21,7 @@ use self::database::Writer;
 use self::pending::Pending;
 use crate::refusal::{Refusal, Refused};
 use crate::store::{Commit, GroupCommit};
+use crate::telemetry::Events;
 
 /// How long a record that nobody waits for gathers company. With the sync, it stays under 100 ms.
 const GATHER: Duration = Duration::from_millis(40);
@@ -32,6 +33,7 @@ pub struct Audit {
     writer: Arc<GroupCommit<Pending>>,
     file: Arc<PathBuf>,
     public_key: Arc<[u8]>,
+    pub events: Arc<Events>,
 }
 
 impl Audit {
@@ -40,11 +42,12 @@ impl Audit {
         let mut writer = Writer::open(file, key)?;
         let first = Pending::starting_at(writer.last_seq() + 1);
         let writer = GroupCommit::start("audit log", first, move |batch| writer.write(batch))?;
-        Ok(Self { writer, file: Arc::new(file.to_owned()), public_key })
+        Ok(Self { writer, file: Arc::new(file.to_owned()), public_key, events: Arc::default() })
     }
 
     /// Queues a record of something that has happened, and returns its `seq`. `details` is an object.
     pub fn record(&self, subject: &Subject<'_>, details: &impl Serialize) -> u64 {
+        self.events.count(subject);
         self.writer.push(GATHER, |pending| pending.add(subject, details))
     }
 

@@ -34,6 +34,7 @@ use crate::random;
 use crate::refusal::Refused;
 use crate::store::Store;
 use crate::store::sqlite::Sqlite;
+use crate::telemetry::Telemetry;
 use crate::tokens::{Signer, Tokens};
 
 pub const FIRST_USER: &str = "admin";
@@ -55,6 +56,7 @@ pub struct Broker {
     pub ca: Ca,
     pub dialler: Arc<Dialler>,
     pub shutdown: Shutdown,
+    pub telemetry: Telemetry,
     config: ArcSwap<Config>,
     /// Held while a new `config` is made from the old.
     reconfiguring: Mutex<()>,
@@ -96,6 +98,7 @@ impl Broker {
             agents: Agents::load(&store)?,
             anonymous: Anonymous::default(),
             shutdown: Shutdown::default(),
+            telemetry: Telemetry::default(),
             reconfiguring: Mutex::new(()),
             _lock: lock,
             home,

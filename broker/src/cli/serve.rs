@@ -1,18 +1,19 @@
 //! `serve`: the gateway in the foreground, steered by signals.
 
-use std::io::IsTerminal;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use super::Context;
 use crate::process::{forbid_core_dumps, raise_descriptor_limit};
 use crate::server::Server;
+use crate::telemetry::{Settings, Telemetry, start_logging};
 
 pub async fn serve(context: &Context) -> anyhow::Result<()> {
     forbid_core_dumps()?;
     raise_descriptor_limit();
-    start_logging();
+    let settings = Settings::from_environment()?;
+    start_logging(&settings);
     // With a handler, a limit on file size fails the write instead of ending the process.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let mut hangup = signal(SignalKind::hangup())?;
@@ -21,8 +22,10 @@ pub async fn serve(context: &Context) -> anyhow::Result<()> {
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
     context.home.require()?;
-    let server = Server::start(context.home.clone()).await?;
+    let mut server = Server::start(context.home.clone()).await?;
     let broker = server.broker.clone();
+    Telemetry::start(&broker, &settings)?;
+    server.grace = settings.grace.unwrap_or(server.grace);
     tracing::info!("gateway on {}, console on {}", server.running.gateway, broker.endpoints.console_url);
     broker.config().warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     loop {
@@ -38,20 +41,11 @@ pub async fn serve(context: &Context) -> anyhow::Result<()> {
         }
     }
     tracing::info!("stopping once the calls under way have finished; signal again to stop now");
-    server.stop(asked_to_stop()).await
-}
-
-/// Only Keyleash's own events: a library's trace could quote a header.
-fn start_logging() {
-    let level = super::context::variable("KEYLEASH_LOG")
-        .and_then(|level| level.parse().ok())
-        .unwrap_or(tracing::Level::INFO);
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("keyleash={level}")))
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
-        // Its own complaint about a full disk would panic whichever thread was logging.
-        .log_internal_errors(false)
-        .with_writer(std::io::stderr)
-        .init();
+    broker.telemetry.begin_draining();
+    if tokio::time::timeout(settings.drain, asked_to_stop()).await.is_ok() {
+        server.grace = Duration::ZERO;
+    }
+    let stopped = server.stop(asked_to_stop()).await;
+    broker.telemetry.finish().await;
+    stopped
 }

@@ -19,6 +19,7 @@ use crate::broker::Broker;
 use crate::limits::API_BODY_BYTES;
 use crate::listen::{Seat, as_problem, bearer};
 use crate::refusal::Refusal;
+use crate::telemetry;
 
 pub fn router(broker: &Arc<Broker>) -> Router {
     let api = routes::routes()
@@ -26,12 +27,12 @@ pub fn router(broker: &Arc<Broker>) -> Router {
         .layer(from_fn_with_state(broker.clone(), sign_in))
         .layer(DefaultBodyLimit::max(API_BODY_BYTES))
         .layer(map_response(as_problem));
-    Router::new().route("/healthz", get(health)).nest("/v1", api).with_state(broker.clone())
-}
-
-/// Unhealthy while calls would be refused.
-pub async fn health(State(broker): State<Arc<Broker>>) -> Response {
-    broker.writable().map(|()| "ok\n").into_response()
+    Router::new()
+        .route("/healthz", get(telemetry::alive))
+        .route("/readyz", get(telemetry::ready))
+        .route("/metrics", get(telemetry::scrape))
+        .nest("/v1", api)
+        .with_state(broker.clone())
 }
 
 /// Gives every route its user, and records whoever is turned away.

@@ -18,17 +18,18 @@ use super::authenticate::as_bearer;
 use super::oauth;
 use crate::audit::Subject;
 use crate::broker::Broker;
-use crate::control::health;
 use crate::limits::{API_BODY_BYTES, LONGEST_POLL};
 use crate::listen::{Seat, as_problem};
 use crate::refusal::{Refusal, Refused};
+use crate::telemetry;
 use crate::tokens::{Node, Rejected};
 
 type On = State<Arc<Broker>>;
 
 pub fn router(broker: &Arc<Broker>) -> Router {
     Router::new()
-        .route("/healthz", get(health))
+        .route("/healthz", get(telemetry::alive))
+        .route("/readyz", get(telemetry::ready))
         .route("/ca.pem", get(ca))
         .route("/jwks.json", get(async |broker: On| Json(broker.tokens.signer.public_keys())))
         .route("/.well-known/oauth-authorization-server", get(oauth::metadata))

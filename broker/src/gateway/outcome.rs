@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::audit::Subject;
 use crate::broker::Broker;
+use crate::telemetry::Probe;
 use crate::tokens::Node;
 
 const REQUEST_ID_HEADERS: [&str; 5] =
@@ -22,6 +23,7 @@ pub struct Outcome {
     node: Arc<Node>,
     seq: u64,
     started: Instant,
+    probe: Probe,
     /// The approval whose card waits for the upstream's answer.
     approval_id: Option<String>,
     /// What the agent got in place of a reply.
@@ -51,12 +53,19 @@ pub struct Facts {
 }
 
 impl Outcome {
-    pub fn new(broker: Arc<Broker>, node: Arc<Node>, seq: u64, approval_id: Option<String>) -> Self {
+    pub fn new(
+        broker: Arc<Broker>,
+        node: Arc<Node>,
+        seq: u64,
+        approval_id: Option<String>,
+        probe: Probe,
+    ) -> Self {
         Self {
             broker,
             node,
             seq,
             started: Instant::now(),
+            probe,
             approval_id,
             code: None,
             uploaded: None,
@@ -67,6 +76,7 @@ impl Outcome {
 
     /// `headers` have been scrubbed.
     pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
+        self.probe.answered(status, self.started);
         self.facts.status = Some(status.as_u16());
         let id = headers.iter().find(|(name, _)| REQUEST_ID_HEADERS.contains(&name.as_str()));
         self.facts.request_id =
@@ -101,6 +111,7 @@ impl Drop for Outcome {
         }
         self.facts.bytes_sent += self.bytes_uploaded();
         self.facts.ms = self.started.elapsed().as_millis() as u64;
+        self.probe.ended(self.seq, self.code, self.facts.cut.as_deref(), self.facts.masked);
         self.broker.audit.conclude(
             self.seq,
             &Subject { code: self.code, ..Subject::new("result").token(&self.node) },

@@ -23,6 +23,7 @@ use crate::tokens::{Flight, Work};
 
 pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Request<Incoming>) -> Response {
     let mut trail = Trail::new(&broker, &seat, request.method());
+    trail.probe = broker.telemetry.probe(request.headers());
     let refusal = match run(&way, request, &mut trail).await {
         Ok(response) => return response,
         Err(refusal) => refusal,

@@ -16,6 +16,7 @@ use crate::audit::Subject;
 use crate::broker::{Broker, Config};
 use crate::listen::Seat;
 use crate::refusal::{Refusal, Refused};
+use crate::telemetry::{Probe, Target};
 use crate::tokens::{Claims, Node, Rejected, Spent};
 
 /// The most that a record quotes of any one text of the agent's.
@@ -28,6 +29,7 @@ pub struct Trail<'a> {
     pub config: Arc<Config>,
     /// From the moment that the call is on record as allowed.
     pub outcome: Option<Outcome>,
+    pub probe: Probe,
     method: Method,
     authority: Option<Authority>,
     path: String,
@@ -97,6 +99,7 @@ impl<'a> Trail<'a> {
             seat,
             config: broker.config(),
             outcome: None,
+            probe: Probe::default(),
             method: method.clone(),
             authority: None,
             path: String::new(),
@@ -168,6 +171,7 @@ impl<'a> Trail<'a> {
         rule: &str,
         consent: Option<&Consent>,
     ) -> Refused<()> {
+        let mut probe = std::mem::take(&mut self.probe);
         let subject = self.subject("allow");
         let details = Details {
             rule: Some(rule),
@@ -177,7 +181,9 @@ impl<'a> Trail<'a> {
             ..self.details(&subject)
         };
         let seq = self.broker.audit.try_record(&subject, &details)?;
-        self.outcome = Some(Outcome::new(self.broker.clone(), node.clone(), seq, self.approval_id.take()));
+        probe.decided(&self.broker.telemetry, &subject, &details.target());
+        self.outcome =
+            Some(Outcome::new(self.broker.clone(), node.clone(), seq, self.approval_id.take(), probe));
         Ok(())
     }
 
@@ -190,6 +196,7 @@ impl<'a> Trail<'a> {
         if let Some(id) = &self.approval_id {
             approvals.report(id, Err(reasons.code));
         }
+        let mut probe = std::mem::take(&mut self.probe);
         let subject = self
             .subject(if reasons.code == Code::ApprovalPending { "ask" } else { "deny" })
             .refused(reasons.code);
@@ -199,6 +206,7 @@ impl<'a> Trail<'a> {
             approval_id: reasons.approval_id.as_deref().or(self.approval_id.as_deref()),
             ..self.details(&subject)
         };
+        probe.decided(&self.broker.telemetry, &subject, &details.target());
         match self.caller {
             Caller::Live(_) => drop(audit.try_record(&subject, &details)),
             // No rate or kill reins these callers in.
@@ -260,6 +268,12 @@ impl<'a> Trail<'a> {
             text.push('…');
         }
         text
+    }
+}
+
+impl Details<'_> {
+    fn target(&self) -> Target<'_> {
+        Target { method: self.method, host: self.host.as_deref(), path: self.path, tier: self.tier }
     }
 }
 
