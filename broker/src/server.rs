@@ -76,8 +76,10 @@ impl Server {
         std::fs::remove_file(home.running_file()).ok();
         shutdown.begun.cancel();
         shutdown.connections.close();
+        let work =
+            async { tokio::join!(shutdown.connections.wait(), self.broker.secrets.finish_rotations()) };
         let finished = tokio::select! {
-            finished = tokio::time::timeout(self.grace, shutdown.connections.wait()) => finished.is_ok(),
+            finished = tokio::time::timeout(self.grace, work) => finished.is_ok(),
             _ = hurry => false,
         };
         // A call still under way could yet spend from a reserved block.

@@ -104,6 +104,10 @@ impl Policy {
         rest.iter().fold(first, |held, list| distinct(held.iter().flat_map(|grant| self.within(grant, list))))
     }
 
+    pub fn holds_any(&self, chain: &[Link<'_>], service: &crate::Service) -> bool {
+        self.held(chain).iter().any(|grant| grant.service() == service.name)
+    }
+
     /// The parts of `grant` that `list` permits.
     fn within(&self, grant: &Grant, list: &[&Grant]) -> Vec<Grant> {
         let operations = self.covered(grant).unwrap_or_default();

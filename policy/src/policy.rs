@@ -1,10 +1,12 @@
 //! The compiled policy.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use crate::Authority;
 use crate::mount::Mounts;
 use crate::settings::Sso;
+use crate::settings::{Endpoint, SecretSource};
 use crate::{Agent, Approvals, Channel, Problems, Server, Service};
 
 #[derive(Debug, Default)]
@@ -20,6 +22,7 @@ pub struct Policy {
     pub(crate) agents: Vec<Arc<Agent>>,
     pub(crate) agent_index: HashMap<String, usize>,
     pub(crate) mounts: Mounts,
+    pub(crate) secret_sources: BTreeMap<String, SecretSource>,
 }
 
 impl Policy {
@@ -63,6 +66,20 @@ impl Policy {
 
     pub fn service(&self, name: &str) -> Option<&Arc<Service>> {
         self.services.get(self.services.binary_search_by(|known| known.name.as_str().cmp(name)).ok()?)
+    }
+
+    /// The secrets that are kept outside Keyleash, by name.
+    pub fn secret_sources(&self) -> &BTreeMap<String, SecretSource> {
+        &self.secret_sources
+    }
+
+    /// The services whose OAuth tokens come from that host, each with its endpoint.
+    pub fn token_endpoints(&self, authority: &Authority) -> impl Iterator<Item = (&Service, &Endpoint)> {
+        let all = self
+            .services
+            .iter()
+            .filter_map(|service| Some((&**service, service.credential.as_ref()?.token_url()?)));
+        all.filter(move |(_, endpoint)| endpoint.origin.authority == *authority)
     }
 
     pub fn agents(&self) -> &[Arc<Agent>] {

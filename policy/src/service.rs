@@ -28,6 +28,8 @@ pub struct Service {
     /// As written: relative to the policy file.
     pub ca_file: Option<PathBuf>,
     pub credential: Option<Credential>,
+    /// The name of the secret that holds a certificate chain and its key.
+    pub client_certificate: Option<String>,
     /// The variable that holds the placeholder key.
     pub env: Option<String>,
     /// The placeholder key, for clients that check its shape.
@@ -52,6 +54,15 @@ pub struct Service {
 }
 
 impl Service {
+    pub fn has_credential(&self) -> bool {
+        self.credential.is_some() || self.client_certificate.is_some()
+    }
+
+    /// The names of the secrets that it uses.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.credential.iter().flat_map(Credential::secrets).chain(self.client_certificate.as_deref())
+    }
+
     pub fn operation(&self, name: &str) -> Option<&Operation> {
         self.operations.get(self.operations.binary_search_by(|known| known.name.as_str().cmp(name)).ok()?)
     }

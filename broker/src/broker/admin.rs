@@ -22,6 +22,11 @@ impl Broker {
     pub async fn set_secret(&self, user: &User, name: &str, value: Secret) -> Refused<SecretInfo> {
         require_any(user, &[Role::Admin])?;
         self.writable()?;
+        if self.config().policy.secret_sources().contains_key(name) {
+            return Err(Refusal::invalid(format!(
+                "a stored value would not be used: the policy has [secrets.{name}]"
+            )));
+        }
         let updated = self.secrets.set(name, value)?;
         self.secret_changed("secret_set", user, name, updated).await
     }
@@ -108,10 +113,6 @@ impl Broker {
         name: &str,
         updated: Timestamp,
     ) -> Refused<SecretInfo> {
-        {
-            let _one_at_a_time = self.reconfiguring.lock();
-            self.config.store(Arc::new(self.config().with_secrets(&self.secrets)));
-        }
         self.audit.record(&Subject::new(kind).user(&user.name), &json!({ "name": name }));
         self.flush().await?;
         Ok(self.secret_info(name.to_owned(), updated))

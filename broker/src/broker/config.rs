@@ -48,7 +48,7 @@ impl Config {
         old: Option<&Self>,
         home: &Home,
         dialler: &Arc<Dialler>,
-        secrets: &Secrets,
+        secrets: &Arc<Secrets>,
     ) -> anyhow::Result<Self> {
         let rate = |agent: &Arc<Agent>| {
             let same =
@@ -63,12 +63,15 @@ impl Config {
                 None => Ok((route.clone(), connect(service, dialler, route)?)),
             }
         };
+        let upstreams: Vec<_> = policy.services().iter().map(upstream).collect::<anyhow::Result<_>>()?;
+        let (rates, policy) = (policy.agents().iter().map(rate).collect(), Arc::new(policy));
+        let clients = upstreams.iter().map(|(_, upstream)| upstream);
         Ok(Self {
-            keyring: Keyring::new(&policy, secrets),
-            upstreams: policy.services().iter().map(upstream).collect::<anyhow::Result<_>>()?,
+            keyring: Keyring::new(&policy, clients, secrets, home, dialler)?,
             channels: links(&policy, home, dialler)?,
-            rates: policy.agents().iter().map(rate).collect(),
-            policy: Arc::new(policy),
+            policy,
+            upstreams,
+            rates,
         })
     }
 
@@ -76,21 +79,15 @@ impl Config {
     pub fn check(policy: &Policy, home: &Home) -> anyhow::Result<()> {
         let dialler = Dialler::new(Vec::new());
         links(policy, home, &dialler)?;
+        Keyring::check_files(policy, home, &dialler)?;
         policy
             .services()
             .iter()
             .try_for_each(|service| connect(service, &dialler, route(service, home)?).map(drop))
     }
 
-    pub fn with_secrets(&self, secrets: &Secrets) -> Self {
-        let keyring = Keyring::new(&self.policy, secrets);
-        Self {
-            policy: self.policy.clone(),
-            keyring,
-            channels: self.channels.clone(),
-            upstreams: self.upstreams.clone(),
-            rates: self.rates.clone(),
-        }
+    pub fn service(&self, name: &str) -> Refused<&Service> {
+        self.policy.service(name).map(|service| &**service).ok_or_else(|| Refusal::not_found("service", name))
     }
 
     pub fn agent(&self, name: &str) -> Refused<&Agent> {
@@ -128,9 +125,7 @@ impl Config {
 
     /// Channels are listed too, as `notify.NAME`.
     pub fn services_using(&self, secret: &str) -> Vec<String> {
-        let uses = |service: &&Arc<Service>| {
-            service.credential.as_ref().is_some_and(|credential| credential.secret() == secret)
-        };
+        let uses = |service: &&Arc<Service>| service.secrets().any(|used| used == secret);
         let services = self.policy.services().iter().filter(uses).map(|service| service.name.clone());
         let channels =
             self.policy.channels().iter().filter(|channel| channel.kind.secrets().contains(&secret));

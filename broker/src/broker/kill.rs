@@ -80,11 +80,13 @@ impl Broker {
         let by = subject.user.unwrap_or("its holder").to_owned();
         let (ended, keys_cancelled) =
             self.cut_down(&target, Stop { by: by.clone(), time, reason: reason.clone() })?;
+        let revoking = self.revoke_upstream(&ended);
         let mut receipt = KillReceipt {
             tasks: ended.roots().map(|root| root.task.id.clone()).collect(),
             tokens: ended.nodes.iter().map(|node| node.id.clone()).collect(),
             approvals: self.approvals.end_with(&ended.nodes),
             cut: ended.cut,
+            upstream_tokens: Vec::new(),
             elapsed_ms: 0.0,
             keys_cancelled,
             target,
@@ -104,6 +106,7 @@ impl Broker {
             .next_step("make room on the disk; the gateway keeps trying")
         })?;
         receipt.elapsed_ms = started.elapsed().as_micros() as f64 / 1000.0;
+        receipt.upstream_tokens = revoking.await;
         Ok(receipt)
     }
 

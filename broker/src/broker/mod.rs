@@ -3,9 +3,11 @@
 
 mod admin;
 mod config;
+mod connect;
 mod kill;
 mod mint;
 mod tasks;
+mod upstream_tokens;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -52,7 +54,7 @@ pub struct Broker {
     pub agents: Agents,
     pub approvals: Approvals,
     pub notifier: Notifier,
-    pub(crate) secrets: Secrets,
+    pub(crate) secrets: Arc<Secrets>,
     pub ca: Ca,
     pub dialler: Arc<Dialler>,
     pub shutdown: Shutdown,
@@ -138,6 +140,7 @@ impl Broker {
             let into_second = Timestamp::now().subsec_millisecond().unsigned_abs();
             tokio::time::sleep(Duration::from_millis((1000 - into_second).into())).await;
             self.sweep(Timestamp::now());
+            self.sweep_upstream(Timestamp::now());
         }
     }
 

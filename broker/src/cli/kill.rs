@@ -84,5 +84,13 @@ pub fn receipt(verb: &str, receipt: &KillReceipt) -> String {
     if !keys_cancelled.is_empty() {
         lines.push(format!("  cancelled the client secret of {}", joined(keys_cancelled)));
     }
+    for token in &receipt.upstream_tokens {
+        let state = if token.refused {
+            "revoked, and seen to be refused"
+        } else {
+            "not yet seen to be refused; Keyleash keeps trying"
+        };
+        lines.push(format!("  upstream token of {} for {}: {state}", token.task_id, token.service));
+    }
     lines.join("\n")
 }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod connect;
 mod console;
 mod context;
 mod demo;
@@ -59,6 +60,8 @@ enum Command {
     /// Manage the secrets that Keyleash attaches to calls
     #[command(subcommand)]
     Secret(secrets::Secret),
+    /// Give a service a person's OAuth consent
+    Connect(connect::Connect),
     /// List agents and issue their client secrets
     #[command(subcommand)]
     Agent(identities::Agent),
@@ -127,6 +130,7 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Reload => setup::reload(context).await?,
         Command::Explain(explain) => explain.run(context)?,
         Command::Ca => setup::ca(context).await?,
+        Command::Connect(connect) => connect.run(context).await?,
         Command::Secret(secret) => secret.run(context).await?,
         Command::Agent(agent) => agent.run(context).await?,
         Command::User(user) => user.run(context).await?,

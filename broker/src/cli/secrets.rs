@@ -7,6 +7,7 @@ use clap::Subcommand;
 
 use super::Context;
 use super::output::{joined, local_time, table};
+use crate::credentials::trim_secret;
 use crate::limits::API_BODY_BYTES;
 use crate::process::forbid_core_dumps;
 
@@ -47,7 +48,6 @@ impl Secret {
     }
 }
 
-/// Editors and `echo` add a byte-order mark and line ends that are no part of the secret.
 fn read_value(name: &str) -> anyhow::Result<Vec<u8>> {
     forbid_core_dumps()?;
     let mut value = zeroize::Zeroizing::new(Vec::new());
@@ -61,5 +61,5 @@ fn read_value(name: &str) -> anyhow::Result<Vec<u8>> {
         std::str::from_utf8(&value).is_ok() && !value.contains(&0),
         "the secret is not UTF-8 text; save it as UTF-8"
     );
-    Ok(value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&value).trim_ascii().to_vec())
+    Ok(trim_secret(&value).to_vec())
 }

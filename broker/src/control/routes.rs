@@ -8,8 +8,9 @@ use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
 use keyleash_sdk::{
     AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified,
-    ChannelStatus, ChannelTest, Kill, KillReceipt, NewUser, Reloaded, RenewTask, Revive, Revived, Role,
-    SecretInfo, StartTask, Status, TaskInfo, TaskQuery, TestChannels, TokenReply, User,
+    ChannelStatus, ChannelTest, ConsentPage, FinishConnect, Kill, KillReceipt, NewUser, Reloaded, RenewTask,
+    Revive, Revived, Role, SecretInfo, StartConnect, StartTask, Status, TaskInfo, TaskQuery, TestChannels,
+    TokenReply, User,
 };
 
 use crate::approvals::Ballot;
@@ -30,6 +31,8 @@ pub fn routes() -> Router<Arc<Broker>> {
         .route("/reload", post(reload))
         .route("/secrets", get(secrets))
         .route("/secrets/{name}", put(set_secret).delete(remove_secret))
+        .route("/services/{name}/connect", post(start_connect))
+        .route("/services/{name}/connect/finish", post(finish_connect))
         .route("/users", get(users).post(add_user))
         .route("/users/{name}", delete(remove_user))
         .route("/agents", get(agents))
@@ -67,6 +70,24 @@ async fn reload(broker: On, user: By) -> Reply<Reloaded> {
 
 async fn secrets(broker: On, user: By) -> Reply<Vec<SecretInfo>> {
     broker.list_secrets(&user).map(Json)
+}
+
+async fn start_connect(
+    broker: On,
+    user: By,
+    name: Path<String>,
+    start: Json<StartConnect>,
+) -> Reply<ConsentPage> {
+    broker.start_connect(&user, &name, &start).map(Json)
+}
+
+async fn finish_connect(
+    broker: On,
+    user: By,
+    name: Path<String>,
+    finish: Json<FinishConnect>,
+) -> Reply<SecretInfo> {
+    broker.finish_connect(&user, &name, &finish).await.map(Json)
 }
 
 async fn set_secret(broker: On, user: By, name: Path<String>, value: Bytes) -> Reply<SecretInfo> {

@@ -1,35 +1,51 @@
 //! The sealed secrets. No interface reads one back.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use keyleash_sdk::Code;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedMutexGuard;
 use zeroize::Zeroizing;
 
+use super::masks::Masks;
+use super::minted::{Minted, time_until};
+use super::unavailable;
 use crate::identities::check_name;
 use crate::refusal::{Refusal, Refused};
-use crate::scrub::Scrubber;
-use crate::store::{Change, MasterKey, Record, Sealed, Store};
+use crate::store::{Change, Commit, MasterKey, Record, Sealed, Store};
 
-/// A shorter secret is masked only in its own service's replies: elsewhere it is likelier an ordinary word.
-const UNMISTAKABLE_BYTES: usize = 12;
 /// A replaced secret often works upstream a while longer, so it is still masked.
 const RETIRED_KEPT: usize = 64;
 
 pub type Secret = Zeroizing<Vec<u8>>;
 
 pub struct Secrets {
-    store: Store,
-    master_key: MasterKey,
+    pub(super) store: Store,
+    master_key: Arc<MasterKey>,
     state: RwLock<State>,
+    pub(super) masks: Masks,
+    pub(crate) minted: Minted,
+    /// By the name of a refresh token. They outlive a reload, as a refresh may.
+    rotations: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Value {
+    pub(super) bytes: Arc<Secret>,
+    /// Higher than that of every value before it, under any name.
+    pub(super) version: u64,
 }
 
 #[derive(Default)]
 struct State {
-    current: BTreeMap<String, (Secret, Timestamp)>,
-    retired: VecDeque<Secret>,
+    current: BTreeMap<String, (Value, Timestamp)>,
+    /// What each outside source last gave.
+    external: BTreeMap<String, Value>,
+    retired: VecDeque<Arc<Secret>>,
+    versions: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,14 +58,31 @@ impl Record for StoredSecret {
     const TABLE: &'static str = "secrets";
 }
 
+/// Editors and `echo` add a byte-order mark and line ends that are no part of the secret.
+pub fn trim_secret(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii()
+}
+
 impl Secrets {
-    pub fn load(store: &Store, master_key: MasterKey) -> anyhow::Result<Self> {
-        let mut state = State::default();
+    pub fn load(store: &Store, master_key: MasterKey) -> anyhow::Result<Arc<Self>> {
+        let (mut state, masks, master_key) = (State::default(), Masks::default(), Arc::new(master_key));
         for (name, StoredSecret { sealed, updated }) in store.load()? {
-            let value = master_key.open::<StoredSecret>(&name, &sealed)?;
+            let value = state.next_value(master_key.open::<StoredSecret>(&name, &sealed)?);
             state.current.insert(name, (value, updated));
         }
-        Ok(Self { store: store.clone(), master_key, state: RwLock::new(state) })
+        state.mask_in(&masks);
+        let minted = Minted::load(store, master_key.clone())?;
+        for token in minted.all() {
+            masks.add_derived(token.value.as_bytes(), time_until(token.expires));
+        }
+        Ok(Arc::new(Self {
+            store: store.clone(),
+            master_key,
+            state: state.into(),
+            masks,
+            minted,
+            rotations: Mutex::default(),
+        }))
     }
 
     /// Each name, with the time it was last set.
@@ -62,14 +95,12 @@ impl Secrets {
         if value.is_empty() {
             return Err(Refusal::invalid("the secret is empty"));
         }
-        let unsealable =
-            |error| Refusal::new(Code::StoreUnavailable, format!("cannot seal the secret: {error}"));
-        let sealed = self.master_key.seal::<StoredSecret>(name, &value).map_err(unsealable)?;
         let (mut state, updated) = (self.state.write(), Timestamp::now());
-        self.store.commit([Change::put(name, &StoredSecret { sealed, updated })]);
-        if let Some((old, _)) = state.current.insert(name.to_owned(), (value, updated)) {
-            state.retire(old);
-        }
+        self.save(name, &value, updated)?;
+        let value = state.next_value(value);
+        let old = state.current.insert(name.to_owned(), (value, updated));
+        state.retire(old.map(|(old, _)| old));
+        state.mask_in(&self.masks);
         Ok(updated)
     }
 
@@ -77,33 +108,87 @@ impl Secrets {
         let mut state = self.state.write();
         let (old, updated) = state.current.remove(name).ok_or_else(|| Refusal::not_found("secret", name))?;
         self.store.commit([Change::delete::<StoredSecret>(name)]);
-        state.retire(old);
+        state.retire(Some(old));
         Ok(updated)
     }
 
-    /// For attaching to an outbound call, and nothing else.
-    pub(crate) fn reveal(&self, name: &str) -> Refused<Secret> {
+    /// Waits for every refresh under way, whose new token would otherwise be lost.
+    pub async fn finish_rotations(&self) {
+        let rotations: Vec<_> = self.rotations.lock().values().cloned().collect();
+        for rotation in rotations {
+            drop(rotation.lock().await);
+        }
+    }
+
+    pub(super) fn value(&self, name: &str) -> Refused<Value> {
         self.state.read().current.get(name).map(|(value, _)| value.clone()).ok_or_else(|| {
-            Refusal::new(Code::CredentialUnavailable, format!("the secret `{name}` is not set"))
+            unavailable(format!("the secret `{name}` is not set"))
                 .next_step(format!("the gateway's operator sets it with `keyleash secret set {name}`"))
         })
     }
 
-    /// Masks every secret that cannot be mistaken for something else.
-    pub(super) fn scrubber(&self) -> Scrubber {
-        let state = self.state.read();
-        let values = state.current.values().map(|(value, _)| value).chain(&state.retired);
-        Scrubber::new(values.map(|value| value.as_slice()).filter(|value| is_unmistakable(value)))
+    /// The version stays the same for as long as the value does.
+    pub(super) fn take_external(&self, name: &str, bytes: Secret) -> Value {
+        let mut state = self.state.write();
+        if let Some(same) = state.external.get(name).filter(|known| *known.bytes == bytes) {
+            return same.clone();
+        }
+        let value = state.next_value(bytes);
+        let old = state.external.insert(name.to_owned(), value.clone());
+        state.retire(old);
+        state.mask_in(&self.masks);
+        value
+    }
+
+    /// The sole right to spend the refresh token of that name.
+    pub(super) async fn rotation(&self, name: &str) -> OwnedMutexGuard<()> {
+        let rotation = self.rotations.lock().entry(name.to_owned()).or_default().clone();
+        rotation.lock_owned().await
+    }
+
+    /// Puts a refresh token's successor in its place, unless a person has changed the secret meanwhile.
+    /// It keeps the version, since the grant is the same.
+    pub(super) async fn rotate(&self, name: &str, spent: &Value, successor: Secret) -> Refused<()> {
+        let commit = {
+            let mut state = self.state.write();
+            let same_grant = state.current.get_mut(name).filter(|(value, _)| value.version == spent.version);
+            let Some((value, updated)) = same_grant else { return Ok(()) };
+            let commit = self.save(name, &successor, *updated)?;
+            value.bytes = successor.into();
+            state.retire(Some(spent.clone()));
+            state.mask_in(&self.masks);
+            commit
+        };
+        commit.durable().await
+    }
+
+    fn save(&self, name: &str, value: &[u8], updated: Timestamp) -> Refused<Commit> {
+        let sealed = self.master_key.seal::<StoredSecret>(name, value).map_err(unsealable)?;
+        Ok(self.store.commit([Change::put(name, &StoredSecret { sealed, updated })]))
     }
 }
 
-pub(super) fn is_unmistakable(secret: &[u8]) -> bool {
-    secret.len() >= UNMISTAKABLE_BYTES
+pub(super) fn unsealable(error: anyhow::Error) -> Refusal {
+    Refusal::new(Code::StoreUnavailable, format!("cannot seal the secret: {error}"))
 }
 
 impl State {
-    fn retire(&mut self, secret: Secret) {
-        self.retired.push_front(secret);
-        self.retired.truncate(RETIRED_KEPT);
+    fn next_value(&mut self, bytes: Secret) -> Value {
+        self.versions += 1;
+        Value { bytes: bytes.into(), version: self.versions }
+    }
+
+    fn retire(&mut self, old: Option<Value>) {
+        if let Some(old) = old {
+            self.retired.push_front(old.bytes);
+            self.retired.truncate(RETIRED_KEPT);
+        }
+    }
+
+    /// Under the lock, so that no value can be used before it is masked.
+    fn mask_in(&self, masks: &Masks) {
+        let values = self.current.values().map(|(value, _)| value).chain(self.external.values());
+        masks
+            .set_secrets(values.map(|value| &value.bytes).chain(&self.retired).map(|bytes| bytes.as_slice()));
     }
 }

@@ -11,7 +11,8 @@ pub fn clear_slot(credential: &Credential, headers: &mut HeaderMap, query: &mut 
     match credential {
         Credential::Header { name, .. } => drop(headers.remove(name)),
         Credential::Query { name, .. } => drop(take_from_query(query, name)),
-        Credential::Bearer { .. } | Credential::Basic { .. } => {}
+        Credential::Aws(_) => drop(headers.remove(super::aws::SESSION_TOKEN)),
+        _ => {}
     }
 }
 

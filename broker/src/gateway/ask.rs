@@ -81,7 +81,7 @@ impl Question<'_> {
         let Self { config, call, asked, .. } = self;
         let (scrubber, created) = (config.keyring.scrubber(), Timestamp::now());
         let mask = |text: &str| scrubber.mask_text(text).into_owned();
-        let (request, RequestDigest { digest, fingerprint }) = self.exact_request(node, scrubber)?;
+        let (request, RequestDigest { digest, fingerprint }) = self.exact_request(node, &scrubber)?;
         let operation = call.operation().map(|operation| operation.name.clone()).unwrap_or_default();
         let mut chain: Vec<_> = node.lineage().map(delegate).collect();
         chain.reverse();

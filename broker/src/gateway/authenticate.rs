@@ -10,7 +10,7 @@ use keyleash_sdk::Code;
 
 use super::Way;
 use crate::broker::Broker;
-use crate::credentials::take_from_query;
+use crate::credentials::{access_key_id, take_from_query};
 use crate::listen::{basic, bearer};
 use crate::refusal::Refusal;
 use crate::tokens::{Node, Rejected, Tokens};
@@ -56,9 +56,9 @@ pub fn as_bearer(tokens: &Tokens, headers: &HeaderMap) -> Authenticated {
     headers.get(AUTHORIZATION).map_or_else(|| Err(missing()), |value| check(tokens, value))
 }
 
-/// A bearer token, a Basic password (or user, as some APIs have it), or the last word of anything else.
+/// A bearer token, a Basic password (or user, as some APIs have it), an AWS key's id, or the last word of anything else.
 fn check(tokens: &Tokens, value: &HeaderValue) -> Authenticated {
-    if let Some(token) = bearer(value) {
+    if let Some(token) = bearer(value).or_else(|| access_key_id(value)) {
         return tokens.authenticate(token.as_bytes());
     }
     match basic(value) {

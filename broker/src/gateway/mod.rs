@@ -10,6 +10,7 @@ mod outcome;
 mod outgoing;
 mod permit;
 mod pipeline;
+mod placeholder;
 mod reply;
 mod trail;
 mod tunnel;

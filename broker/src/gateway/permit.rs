@@ -19,6 +19,7 @@ pub struct Permit {
     service: Arc<Service>,
     node: Arc<Node>,
     keeps_cookies: bool,
+    git_user: Option<String>,
 }
 
 impl Permit {
@@ -43,7 +44,12 @@ impl Permit {
             broker.audit.flush().durable().await?;
         }
         node.check_alive()?;
-        Ok(Self { service: call.service().clone(), node: node.clone(), keeps_cookies: call.allows_cookies() })
+        Ok(Self {
+            service: call.service().clone(),
+            node: node.clone(),
+            keeps_cookies: call.allows_cookies(),
+            git_user: call.git_user().map(str::to_owned),
+        })
     }
 
     pub fn service(&self) -> &Arc<Service> {
@@ -52,6 +58,11 @@ impl Permit {
 
     pub fn node(&self) -> &Arc<Node> {
         &self.node
+    }
+
+    /// For a git call, the user name that goes with a token.
+    pub fn git_user(&self) -> Option<&str> {
+        self.git_user.as_deref()
     }
 
     pub fn keeps_cookies(&self) -> bool {

@@ -14,12 +14,14 @@ use super::ask::Question;
 use super::authenticate::authenticate;
 use super::body::RequestBody;
 use super::permit::Clearance;
+use super::placeholder::answer_token_request;
 use super::trail::Trail;
 use super::{Outgoing, Permit, Way, reply};
 use crate::broker::{Broker, Config};
+use crate::credentials::Keyring;
 use crate::listen::Seat;
 use crate::refusal::{Refusal, Refused};
-use crate::tokens::{Flight, Work};
+use crate::tokens::{Flight, Node, Work};
 
 pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Request<Incoming>) -> Response {
     let mut trail = Trail::new(&broker, &seat, request.method());
@@ -50,11 +52,18 @@ async fn run(way: &Way, request: Request<Incoming>, trail: &mut Trail<'_>) -> Re
     let flight = node.enter(Work::Call, stop)?;
     config.check_rate(&node)?;
     let mut request = Outgoing::new(destination?, head, query, &broker.tokens.signer)?;
+    // In base-URL mode a client's key is its Keyleash token, which it must keep.
+    if !matches!(way, Way::BaseUrl)
+        && let Some(answer) = answer_token_request(broker, &config.policy, &node, &request)
+    {
+        return Ok(answer);
+    }
 
     let call = async {
         let (config, permit) = permit(&request, &mut body, &flight, trail).await?;
-        let scrubber = config.keyring.attach(&permit, &mut request)?;
-        reply::exchange(&config, &permit, request, body, scrubber, trail).await
+        let sent = body.whole().map(|whole| &whole.sent[..]);
+        let attached = config.keyring.attach(&permit, &mut request, sent).await?;
+        reply::exchange(&config, &permit, request, body, attached, trail).await
     };
     let answer = Abortable::new(call, stopped).await.unwrap_or_else(|_| Err(node.cause_of_cut()))?;
     answer.stream_back(flight, trail)
@@ -80,17 +89,19 @@ async fn permit(
         let decision = (!call.needs_body(&chain)).then(|| call.decide(&chain));
         let clearance = match (decision, body.whole()) {
             (Some(Decision::Deny(denial)), _) => return Err(denial.into()),
-            (Some(Decision::Allow(allowed)), _) => {
-                check_sendable(&config, &call, request)?;
+            (Some(Decision::Allow(allowed)), whole)
+                if whole.is_some() || !Keyring::needs_body(call.service(), request) =>
+            {
+                check_sendable(&config, &call, node, request).await?;
                 Some(Clearance::Allowed(allowed))
             }
             (Some(Decision::Ask(asked)), Some(whole)) => {
-                check_sendable(&config, &call, request)?;
+                check_sendable(&config, &call, node, request).await?;
                 node.check_budget(&config.policy, call.tier())?;
                 let question = Question { config: &config, call: &call, asked, request, body: whole };
                 Box::pin(question.ask(broker, flight, &mut hold_until)).await?
             }
-            (None | Some(Decision::Ask(_)), _) => {
+            (None | Some(Decision::Ask(_) | Decision::Allow(_)), _) => {
                 Box::pin(body.read(&request.headers, call.service().max_body, &node.usage)).await?;
                 None
             }
@@ -104,8 +115,13 @@ async fn permit(
     }
 }
 
-fn check_sendable(config: &Config, call: &Call<'_>, request: &Outgoing) -> Refused<()> {
-    if call.service().credential.is_some() && request.headers.contains_key(RANGE) && !call.allows_range() {
+async fn check_sendable(
+    config: &Config,
+    call: &Call<'_>,
+    node: &Arc<Node>,
+    request: &Outgoing,
+) -> Refused<()> {
+    if call.service().has_credential() && request.headers.contains_key(RANGE) && !call.allows_range() {
         return Err(Refusal::new(
             Code::NotGranted,
             "a Range could split a secret in the reply, where it would escape masking",
@@ -113,5 +129,5 @@ fn check_sendable(config: &Config, call: &Call<'_>, request: &Outgoing) -> Refus
         .rule("no Range with a credential")
         .next_step("fetch the whole, or ask the agent's owner to set `range = true` on the operation"));
     }
-    config.keyring.check(call.service())
+    config.keyring.prepare(call.service(), node, request).await
 }

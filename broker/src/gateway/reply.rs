@@ -24,6 +24,7 @@ use super::outgoing::{mark_as_upgrade, remove_hop_headers};
 use super::trail::Trail;
 use super::{Outgoing, Permit};
 use crate::broker::Config;
+use crate::credentials::Attached;
 use crate::listen::this_task;
 use crate::outbound::{UpstreamBody, UpstreamError};
 use crate::refusal::{CODE_HEADER, Refusal, Refused};
@@ -51,12 +52,12 @@ pub async fn exchange(
     permit: &Permit,
     mut request: Outgoing,
     body: RequestBody,
-    scrubber: Option<Arc<Scrubber>>,
+    attached: Option<Attached>,
     trail: &mut Trail<'_>,
 ) -> Refused<Answer> {
     let (service, is_head, agent) =
         (permit.service(), request.method == Method::HEAD, request.upgrade.take());
-    if scrubber.is_some() {
+    if attached.is_some() {
         scrub::restrict_request(&mut request.headers);
     }
     let (body, uploaded) = body.into_upload(&mut request.headers, permit.node());
@@ -64,8 +65,10 @@ pub async fn exchange(
     outcome.uploaded = uploaded;
     let (origin, request) = request.into_request(body)?;
 
+    let upstream =
+        attached.as_ref().and_then(Attached::upstream).map_or_else(|| config.upstream(service), Ok)?;
     // An upload that is still moving has not timed out.
-    let mut sending = pin!(config.upstream(service)?.send(&origin, request));
+    let mut sending = pin!(upstream.send(&origin, request));
     let mut response = loop {
         let uploaded = outcome.bytes_uploaded();
         match tokio::time::timeout(service.timeout, &mut sending).await {
@@ -75,6 +78,7 @@ pub async fn exchange(
         }
     };
 
+    let scrubber = attached.as_ref().map(|attached| attached.answered(response.status()));
     let websocket = match (response.status(), agent) {
         (StatusCode::SWITCHING_PROTOCOLS, Some(agent)) if is_websocket(&response) => {
             Some(WebSocket { agent, upstream: hyper::upgrade::on(&mut response), scrubber: scrubber.clone() })

@@ -56,7 +56,11 @@ fn start(request: Request<Incoming>, trail: &mut Trail<'_>) -> Refused<()> {
     let node = trail.identify(as_proxy(&broker.tokens, request.headers()))?;
     seat.claim(&node.usage)?;
     let authority = authority?;
-    let scheme = trail.config.policy.reaches(&authority, &node.chain())?;
+    let (policy, chain) = (&trail.config.policy, node.chain());
+    let scheme = policy.reaches(&authority, &chain).or_else(|denial| {
+        let held = policy.token_endpoints(&authority).find(|(service, _)| policy.holds_any(&chain, service));
+        held.map(|(_, endpoint)| endpoint.origin.scheme).ok_or(denial)
+    })?;
     let (stop, stopped) = AbortHandle::new_pair();
     let flight = node.enter(Work::Tunnel, stop)?;
     let details = json!({ "detail": authority.to_string(), "peer": seat.peer });

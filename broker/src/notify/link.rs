@@ -78,8 +78,13 @@ impl Link {
 }
 
 /// A POST that carries the secret of this name as a bearer token.
-pub(super) fn authorized(broker: &Broker, url: &str, secret: &str) -> Result<request::Builder, Failure> {
-    let value = Zeroizing::new([b"Bearer ", broker.secrets.reveal(secret)?.as_slice()].concat());
+pub(super) async fn authorized(
+    broker: &Broker,
+    url: &str,
+    secret: &str,
+) -> Result<request::Builder, Failure> {
+    let value =
+        Zeroizing::new([b"Bearer ", broker.config().keyring.reveal(secret).await?.as_slice()].concat());
     let mut value = HeaderValue::from_bytes(&value)
         .map_err(|_| Failure::passing(format!("the secret `{secret}` cannot stand in a header")))?;
     value.set_sensitive(true);

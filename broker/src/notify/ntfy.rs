@@ -28,8 +28,10 @@ pub(super) async fn send(
         }
     };
     let url = &link.settings.url;
-    let head =
-        token_secret.map_or_else(|| Ok(Request::post(url)), |secret| authorized(broker, url, secret))?;
+    let head = match token_secret {
+        Some(secret) => authorized(broker, url, secret).await?,
+        None => Request::post(url),
+    };
     let reply = link.post(head, body.to_string()).await?;
     // Sent to a topic's URL, the JSON itself would be published there as text.
     let published: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();

@@ -33,7 +33,7 @@ pub(super) async fn send(
     let now = Timestamp::now();
     let body = json!({ "type": kind, "timestamp": now, "data": data }).to_string();
     let signature =
-        hmac::sign(&key(broker, key_secret)?, format!("{id}.{}.{body}", now.as_second()).as_bytes());
+        hmac::sign(&key(broker, key_secret).await?, format!("{id}.{}.{body}", now.as_second()).as_bytes());
     let head = Request::post(&link.settings.url)
         .header("webhook-id", id)
         .header("webhook-timestamp", now.as_second())
@@ -60,8 +60,8 @@ fn data(broker: &Broker, approval: &Approval) -> Value {
     })
 }
 
-fn key(broker: &Broker, name: &str) -> Result<hmac::Key, Failure> {
-    let secret = broker.secrets.reveal(name)?;
+async fn key(broker: &Broker, name: &str) -> Result<hmac::Key, Failure> {
+    let secret = broker.config().keyring.reveal(name).await?;
     let encoded = secret.strip_prefix(b"whsec_").unwrap_or(&secret);
     match BASE64_STANDARD.decode(encoded).map(Zeroizing::new) {
         Ok(key) if key.len() >= SHORTEST_KEY => Ok(hmac::Key::new(hmac::HMAC_SHA256, &key)),

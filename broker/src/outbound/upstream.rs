@@ -52,6 +52,10 @@ impl Upstream {
         Ok(Self { dialler, route: route.into(), tls, pool: Pool::new() })
     }
 
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
     /// A client on the same route that presents a certificate, on connections of its own.
     pub fn with_identity(&self, chain_and_key_pem: &[u8]) -> Result<Self, RouteError> {
         let tls = Tls::new(self.route.extra_ca_pem.as_deref(), Some(chain_and_key_pem))?.into();

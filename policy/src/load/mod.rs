@@ -6,6 +6,7 @@ mod matches;
 mod mounts;
 mod notify;
 mod operation;
+mod secrets;
 mod service;
 
 use std::sync::Arc;
@@ -63,6 +64,7 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
         let service = service::load(&mut policy, &name, table, file.approvals.hold, &mut report);
         policy.services.push(Arc::new(service));
     }
+    policy.secret_sources = secrets::load(&policy, &file.secrets, &mut report);
     for (name, table) in file.agents {
         let agent = agent::load(&policy, &name, table, &mut report);
         policy.agent_index.insert(agent.name.clone(), agent.index);

@@ -120,9 +120,7 @@ impl Loader<'_, '_> {
         }
         // An agent that can call with a channel's token can rewrite the message that an approver reads.
         let mut services = self.policy.services.iter();
-        if let Some(service) =
-            services.find(|service| service.credential.as_ref().is_some_and(|used| used.secret() == secret))
-        {
+        if let Some(service) = services.find(|service| service.secrets().any(|used| used == secret)) {
             let fault = Fault::new(format!("agents use this secret through the service `{}`", service.name));
             self.report.error(&key, fault.help("give the channel a token of its own"));
         }

@@ -38,7 +38,10 @@ pub(super) fn load(
     let credential =
         table.credential.as_ref().and_then(|keys| report.check(keys, credential(keys.get_ref().clone())));
     for mount in &mounts {
-        if credential.is_some() {
+        if let Some(name) = &table.client_certificate {
+            report.check(name, check_client_certificate(name.get_ref(), mount.get_ref()));
+        }
+        if credential.is_some() || table.client_certificate.is_some() {
             report.check(mount, mounts::check_can_hold_secret(mount.get_ref(), connect_to.as_ref()));
         }
         if let Err(other) = policy.mounts.insert(mount.get_ref().clone()) {
@@ -72,6 +75,7 @@ pub(super) fn load(
         connect_to,
         private: table.private,
         ca_file: table.ca_file,
+        client_certificate: table.client_certificate.map(Spanned::into_inner),
         credential,
         env: table.env.map(Spanned::into_inner),
         placeholder: table.placeholder,
@@ -156,6 +160,13 @@ fn credential(mut keys: toml::Table) -> Result<Credential, Fault> {
         keys.try_into().map_err(|error: toml::de::Error| Fault::from_serde(error.message()))?;
     credential.check()?;
     Ok(credential)
+}
+
+fn check_client_certificate(name: &str, mount: &Mount) -> Result<(), Fault> {
+    if mount.scheme == crate::Scheme::Http {
+        return Err(Fault::new("a client certificate needs TLS").help("use https://"));
+    }
+    crate::settings::check_secret_name("client_certificate", name)
 }
 
 fn check_variable(name: &str) -> Result<(), Fault> {

@@ -4,9 +4,11 @@
 mod agent;
 mod approvals;
 mod credential;
+mod endpoint;
 mod notify;
 mod server;
 mod service;
+mod source;
 mod sso;
 mod units;
 
@@ -18,10 +20,14 @@ use toml::Spanned;
 pub use agent::Budget;
 pub(crate) use agent::{AgentTable, RuleEntry};
 pub(crate) use approvals::{ApprovalRuleTable, ApprovalsTable};
-pub use credential::Credential;
+pub(crate) use credential::check_secret_name;
+pub use credential::{Aws, ClientAuth, Credential, GithubApp, Google, OauthClient, OauthUser};
+pub use endpoint::Endpoint;
 pub(crate) use notify::{ChannelTable, ChannelType, SecretName};
 pub use server::{Server, Tls};
 pub(crate) use service::{Matches, OperationTable, ServiceTable};
+pub(crate) use source::SourceTable;
+pub use source::{SecretPlace, SecretSource, VaultSecret};
 pub use sso::Sso;
 pub use units::{Bytes, Period, Rate, parse_duration};
 
@@ -33,6 +39,8 @@ pub(crate) struct File {
     pub sso: Option<Spanned<Sso>>,
     #[serde(default)]
     pub approvals: ApprovalsTable,
+    #[serde(default)]
+    pub secrets: BTreeMap<Spanned<String>, SourceTable>,
     #[serde(default)]
     pub services: BTreeMap<Spanned<String>, ServiceTable>,
     #[serde(default)]

@@ -26,6 +26,7 @@ pub(crate) struct ServiceTable {
     pub private: bool,
     pub ca_file: Option<PathBuf>,
     pub credential: Option<Spanned<toml::Table>>,
+    pub client_certificate: Option<Spanned<String>>,
     pub env: Option<Spanned<String>>,
     pub placeholder: Option<String>,
     pub base_url_env: Option<Spanned<String>>,

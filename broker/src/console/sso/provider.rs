@@ -54,11 +54,10 @@ impl Provider {
         let settings = broker.config().policy.sso().cloned();
         let settings =
             settings.ok_or_else(|| Refusal::new(Code::NotFound, "single sign-on is not set up"))?;
-        let secret = settings
-            .client_secret
-            .as_ref()
-            .map(|stored| broker.secrets.reveal(&stored.secret))
-            .transpose()?;
+        let secret = match &settings.client_secret {
+            Some(stored) => Some(broker.config().keyring.reveal(&stored.secret).await?),
+            None => None,
+        };
         let ca =
             settings.ca_file.as_ref().map(|file| std::fs::read(broker.home.beside_policy(file))).transpose();
         let route = Route {

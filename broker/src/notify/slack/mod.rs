@@ -75,7 +75,7 @@ async fn call<T: DeserializeOwned>(
     body: &Value,
 ) -> Result<T, Failure> {
     let url = format!("{}/{method}", link.settings.url.trim_end_matches('/'));
-    let reply = link.post(authorized(broker, &url, secret)?, body.to_string()).await?;
+    let reply = link.post(authorized(broker, &url, secret).await?, body.to_string()).await?;
     let reply: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
     let is_code =
         |text: &&str| text.len() <= 64 && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use super::Error;
 use super::transport::{Call, Transport, malformed, segment};
 use crate::{
-    AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified, Kill,
-    KillReceipt, Link, NewUser, Reloaded, RenewTask, Revive, Revived, SecretInfo, StartTask, Status,
-    TaskInfo, TaskQuery, TokenReply, User,
+    AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified, ConsentPage,
+    FinishConnect, Kill, KillReceipt, Link, NewUser, Reloaded, RenewTask, Revive, Revived, SecretInfo,
+    StartConnect, StartTask, Status, TaskInfo, TaskQuery, TokenReply, User,
 };
 
 #[derive(Clone)]
@@ -50,6 +50,14 @@ impl ConsoleClient {
 
     pub async fn remove_secret(&self, name: &str) -> Result<SecretInfo, Error> {
         self.call(Method::DELETE, &format!("/v1/secrets/{}", segment(name))).reply().await
+    }
+
+    pub async fn start_connect(&self, service: &str, start: &StartConnect) -> Result<ConsentPage, Error> {
+        self.post(&format!("/v1/services/{}/connect", segment(service)), start).await
+    }
+
+    pub async fn finish_connect(&self, service: &str, finish: &FinishConnect) -> Result<SecretInfo, Error> {
+        self.post(&format!("/v1/services/{}/connect/finish", segment(service)), finish).await
     }
 
     pub async fn users(&self) -> Result<Vec<User>, Error> {

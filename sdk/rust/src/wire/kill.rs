@@ -51,7 +51,20 @@ pub struct KillReceipt {
     pub approvals: Vec<String>,
     /// Agents whose client secret no longer works.
     pub keys_cancelled: Vec<String>,
+    pub upstream_tokens: Vec<UpstreamToken>,
     pub elapsed_ms: f64,
+}
+
+/// A token that a service issued for one task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UpstreamToken {
+    /// Keyleash's own name for it.
+    pub id: String,
+    pub service: String,
+    pub task_id: String,
+    pub expires: Timestamp,
+    /// Whether the service was seen to refuse it. Until then, or until it expires, Keyleash keeps trying.
+    pub refused: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

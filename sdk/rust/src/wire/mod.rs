@@ -3,6 +3,7 @@
 mod admin;
 mod approval;
 mod audit;
+mod connect;
 mod kill;
 mod notify;
 pub mod oauth;
@@ -12,6 +13,7 @@ mod task;
 pub use admin::*;
 pub use approval::*;
 pub use audit::*;
+pub use connect::*;
 pub use kill::*;
 pub use notify::*;
 pub use oauth::{TokenOptions, TokenReply};

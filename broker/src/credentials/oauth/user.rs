@@ -1,0 +1,83 @@
+//! A person's grant: given once by the code flow, then kept alive by its refresh token.
+
+use std::sync::Arc;
+
+use keyleash_policy::settings::OauthUser;
+use keyleash_sdk::{FinishConnect, StartConnect};
+use url::Url;
+
+use super::endpoint::{Client, Tokens, request_tokens};
+use crate::credentials::key::Key;
+use crate::credentials::lease::Leased;
+use crate::credentials::remote::Remote;
+use crate::credentials::sources::Sources;
+use crate::credentials::{Secret, unavailable};
+use crate::refusal::{Refusal, Refused};
+
+/// A provider may end the whole grant if a refresh token is used twice. So one refresh runs at a time, and
+/// the next token is on disk before anything else happens.
+pub(in crate::credentials) async fn refresh(
+    settings: &OauthUser,
+    remote: &Remote,
+    sources: &Arc<Sources>,
+) -> Refused<Arc<Leased<Key>>> {
+    let (name, secrets) = (&settings.secret, &sources.secrets);
+    let _alone = secrets.rotation(name).await;
+    secrets.store.writable()?;
+    let spent = secrets.value(name)?;
+    let token = String::from_utf8_lossy(&spent.bytes);
+    let tokens =
+        request(settings, remote, sources, &[("grant_type", "refresh_token"), ("refresh_token", &token)])
+            .await?;
+    if let Some(successor) = tokens.refresh_token().filter(|successor| *successor != *spent.bytes) {
+        secrets.rotate(name, &spent, successor).await?;
+    }
+    tokens.access_key(secrets)
+}
+
+pub(in crate::credentials) fn authorize_url(settings: &OauthUser, start: &StartConnect) -> Refused<String> {
+    let url = settings.authorize_url.as_deref().and_then(|url| Url::parse(url).ok());
+    let mut url = url.ok_or_else(|| Refusal::invalid("the service's credential needs an `authorize_url`"))?;
+    url.query_pairs_mut()
+        .extend_pairs([("response_type", "code"), ("client_id", &settings.client_id)])
+        .extend_pairs([("redirect_uri", &start.redirect_uri), ("state", &start.state)])
+        .extend_pairs([("code_challenge", start.code_challenge.as_str()), ("code_challenge_method", "S256")])
+        .extend_pairs(settings.scope.iter().map(|scope| ("scope", scope)))
+        .extend_pairs(&settings.params);
+    Ok(url.into())
+}
+
+/// Returns the refresh token.
+pub(in crate::credentials) async fn exchange_code(
+    settings: &OauthUser,
+    remote: &Remote,
+    sources: &Arc<Sources>,
+    finish: &FinishConnect,
+) -> Refused<Secret> {
+    let FinishConnect { code, code_verifier, redirect_uri } = finish;
+    let fields = [
+        ("grant_type", "authorization_code"),
+        ("code", code),
+        ("code_verifier", code_verifier),
+        ("redirect_uri", redirect_uri),
+    ];
+    request(settings, remote, sources, &fields).await?.refresh_token().ok_or_else(|| {
+        unavailable("the provider gave no refresh token")
+            .next_step("ask for one: most providers want the scope `offline_access`, Google `params.access_type = \"offline\"`")
+    })
+}
+
+async fn request(
+    settings: &OauthUser,
+    remote: &Remote,
+    sources: &Arc<Sources>,
+    fields: &[(&str, &str)],
+) -> Refused<Tokens> {
+    let secret = match &settings.client_secret {
+        Some(name) => Some(sources.value(name).await?),
+        None => None,
+    };
+    let secret = secret.as_ref().map(|secret| secret.bytes.as_slice());
+    let client = Client { id: &settings.client_id, secret, auth: settings.client_auth };
+    request_tokens(remote, Some(client), fields, &sources.secrets).await
+}
