@@ -15,5 +15,6 @@ if (token instanceof HTMLInputElement) {
   addEventListener("hashchange", () => location.reload());
 }
 
-const automatic = document.querySelector("form[data-automatic]");
+const automatic = document.querySelector("[data-automatic]");
 if (automatic instanceof HTMLFormElement) void send(automatic, null);
+if (automatic instanceof HTMLAnchorElement) location.replace(automatic.href);

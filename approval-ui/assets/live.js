@@ -82,7 +82,8 @@ export async function refresh() {
   const shown = [...document.querySelectorAll("[data-grows] > [id]")];
   if (shown.length > 0) url.searchParams.set("keep", shown.map((item) => item.id).join(","));
   const turn = ++newest;
-  const page = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(10000) })
+  const headers = { "Keyleash-Refresh": "1" };
+  const page = await fetch(url, { headers, redirect: "manual", signal: AbortSignal.timeout(10000) })
     .then(async (reply) => ({ reply, text: await reply.text() }))
     .catch(() => null);
   if (turn !== newest) return;

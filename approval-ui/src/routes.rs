@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
-use keyleash_sdk::Role;
+use keyleash_sdk::{Code, Role};
 
 use crate::pages::{account, agents, answer, audit, inbox, insights, kill, people};
 use crate::sign_in::{self, Attempts};
-use crate::{Backend, assets, guard, reply};
+use crate::{Backend, Failure, assets, guard, reply};
 
 pub const ENROLL_PATH: &str = "/enroll";
 pub const SIGN_IN_LINK_PATH: &str = "/sign-in/link";
@@ -67,8 +67,9 @@ pub fn router(broker: Arc<dyn Backend>) -> Router {
         .merge(admin)
         .route_layer(from_fn_with_state(broker.clone(), guard::check_address))
         .route("/assets/{name}", get(assets::serve))
-        .route_layer(from_fn(guard::read_form))
-        .route_layer(from_fn(reply::present_failure))
-        .route_layer(from_fn(guard::harden))
+        .fallback(async || Failure::new(Code::NotFound, "there is no such page"))
+        .layer(from_fn(guard::read_form))
+        .layer(from_fn(reply::present_failure))
+        .layer(from_fn(guard::harden))
         .with_state(broker)
 }

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 
+import pytest
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding
 from joserfc.jwk import JWKRegistry
@@ -11,6 +12,15 @@ from playwright.sync_api import expect
 
 from console.visitors import NO_WAIT, PHONE, Caller, held, policy, refund
 from harness import background, refusal
+
+# Makes the authenticator one that knows a single COSE algorithm.
+ONLY_ALGORITHM = """{
+  const create = navigator.credentials.create.bind(navigator.credentials);
+  navigator.credentials.create = ({ publicKey }) => {
+    const pubKeyCredParams = publicKey.pubKeyCredParams.filter(({ alg }) => alg === ALGORITHM);
+    return create({ publicKey: { ...publicKey, pubKeyCredParams } });
+  };
+}"""
 
 
 def rule(keys):
@@ -167,7 +177,8 @@ def test_a_quorum_needs_different_people_and_not_the_requester(keyleash, api, pe
     assert refund(agent, api).status_code == 200
 
 
-def test_a_passkey_signs_the_exact_request_for_the_record(keyleash, api, person):
+@pytest.mark.parametrize(("algorithm", "kind"), [(-7, "EC"), (-257, "RSA")])
+def test_a_passkey_signs_the_exact_request_for_the_record(keyleash, api, stranger, algorithm, kind):
     keyleash.serve(policy(api, rule("passkey = true")))
     agent = keyleash.task("support")
     approval = held(refund(agent, api, headers=NO_WAIT))
@@ -176,7 +187,10 @@ def test_a_passkey_signs_the_exact_request_for_the_record(keyleash, api, person)
     without = Caller(keyleash).sign_in().post(f"/approvals/{approval}/approve", data={"_": ""})
     assert without.status_code == 403 and "you have none" in without.text
 
-    person("approver", "approver").press("Approve with passkey")
+    approver = stranger()
+    approver.page.add_init_script(ONLY_ALGORITHM.replace("ALGORITHM", str(algorithm)))
+    approver.enroll(keyleash.json("user", "add", "approver", "--role=approver")["enroll_url"])
+    approver.press("Approve with passkey")
     assert refund(agent, api).status_code == 200
 
     # Checked from the log alone, as the manual describes, with none of Keyleash's code.
@@ -187,14 +201,7 @@ def test_a_passkey_signs_the_exact_request_for_the_record(keyleash, api, person)
     challenge = unbase64(json.loads(client_data)["challenge"])
     assert challenge == hashlib.sha256(statement.encode()).digest()
     signed = unbase64(proof["authenticator_data"]) + hashlib.sha256(client_data).digest()
-    scheme = {
-        "EC": [
-            ec.ECDSA(
-                hashes.SHA384() if "P-384" in proof["public_key"].values() else hashes.SHA256()
-            )
-        ],
-        "RSA": [padding.PKCS1v15(), hashes.SHA256()],
-    }[proof["public_key"]["kty"]]
+    scheme = {"EC": [ec.ECDSA(hashes.SHA256())], "RSA": [padding.PKCS1v15(), hashes.SHA256()]}[kind]
     key = JWKRegistry.import_key(proof["public_key"]).public_key
     key.verify(unbase64(proof["signature"]), signed, *scheme)
 

@@ -148,7 +148,7 @@ def test_another_host_name_gets_no_page(keyleash, agent):
 
 def test_every_reply_forbids_framing_and_foreign_content(keyleash, agent):
     caller = Caller(keyleash).sign_in()
-    for path in ["/", "/sign-in", "/approvals", "/approvals/nothing", "/assets/console.js"]:
+    for path in ["/", "/sign-in", "/approvals", "/nothing", "/assets/console.js"]:
         headers = caller.get(path).headers
         rules = dict(rule.split(" ", 1) for rule in headers["content-security-policy"].split("; "))
         assert rules["default-src"] == rules["frame-ancestors"] == "'none'"

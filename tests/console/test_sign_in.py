@@ -1,11 +1,15 @@
 """Passkeys, one-time links, and the end of a sign-in."""
 
+import os
+import pty
 import socket
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from console.visitors import Caller, policy, site
+from harness import wait_until
 
 
 def test_a_passkey_signs_in_and_leads_back_to_the_page(keyleash, agent, person):
@@ -46,6 +50,27 @@ def test_the_command_lines_link_works_once(keyleash, agent, stranger):
     expect(first.page.get_by_title("Your account")).to_have_text("oncall")
     second.page.goto(link)
     expect(second.problem).to_contain_text("run “keyleash console”")
+
+
+def test_in_a_terminal_the_link_reaches_the_browser_by_a_private_file(
+    keyleash, agent, stranger, tmp_path
+):
+    opener, opened = tmp_path / "xdg-open", tmp_path / "opened"
+    opener.write_text(f'#!/bin/sh\nprintf %s "$1" > {opened}\n')
+    opener.chmod(0o755)
+    terminal, screen = pty.openpty()
+    keyleash.spawn(
+        "console",
+        stdout=screen,
+        env=keyleash.env | {"PATH": str(tmp_path), "TMPDIR": str(tmp_path)},
+    )
+    file = Path(wait_until(lambda: (opened.exists() and opened.read_text()) or None))
+    os.close(screen)
+    os.close(terminal)
+    assert file.stat().st_mode & 0o777 == 0o600
+    visitor = stranger()
+    visitor.page.goto(file.as_uri(), wait_until="commit")
+    visitor.arrive()
 
 
 def test_links_passkeys_and_sign_ins_outlive_the_process(keyleash, api, stranger):

@@ -25,12 +25,11 @@ impl Body {
         match request.body_form {
             _ if request.body.is_empty() => Self::Empty,
             BodyForm::Base64 | BodyForm::Summary => Self::Text,
-            // curl labels JSON as a form unless told otherwise, so the body's own shape comes first.
-            BodyForm::Text => match json(&request.body) {
-                Some(html) => Self::Json(html),
-                None if request.headers.iter().any(is_form) => Self::Form(fields(&request.body)),
-                None => Self::Text,
-            },
+            // Even if it also reads as JSON, the upstream will find these fields in it.
+            BodyForm::Text if request.headers.iter().any(is_form) && request.body.contains('=') => {
+                Self::Form(fields(&request.body))
+            }
+            BodyForm::Text => json(&request.body).map_or(Self::Text, Self::Json),
         }
     }
 }

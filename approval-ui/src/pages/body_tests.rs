@@ -34,3 +34,16 @@ fn deep_nesting_grows_the_page_in_proportion() {
     let text = "[".repeat(50_000) + &"]".repeat(50_000);
     assert!(json(&text).unwrap().len() < text.len() * (2 * MAX_INDENT + 3));
 }
+
+#[test]
+fn a_form_cannot_pass_as_json() {
+    let labelled_form = |body: &str| {
+        let headers = vec![("Content-Type".into(), "application/x-www-form-urlencoded".into())];
+        let (method, url) = ("POST".into(), "https://billing.test/".into());
+        Body::of(&ShownRequest { method, url, headers, body: body.into(), body_form: BodyForm::Text })
+    };
+    let Body::Form(fields) = labelled_form(r#"{"note":"&%61mount=9&"}"#) else { panic!("shown as JSON") };
+    assert_eq!(fields[1], ("amount".into(), "9".into()));
+    // As curl labels JSON unless told otherwise.
+    assert!(matches!(labelled_form(r#"{"amount":9}"#), Body::Json(_)));
+}

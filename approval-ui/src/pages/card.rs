@@ -30,6 +30,17 @@ impl<'a> Card<'a> {
         Self { approval, viewer, say, body, earlier: Vec::new() }
     }
 
+    /// For a page that shows the body already, and only follows the answers.
+    pub fn without_body(broker: &Broker, approval: &'a Approval, viewer: &'a User) -> Self {
+        Self {
+            approval,
+            viewer,
+            say: broker.say_of(viewer, approval),
+            body: Some(Body::Empty),
+            earlier: Vec::new(),
+        }
+    }
+
     pub fn in_inbox(broker: &Broker, approval: &'a Approval, viewer: &'a User) -> Self {
         let request = &approval.request;
         let headers: usize = request.headers.iter().map(|(name, value)| name.len() + value.len()).sum();

@@ -7,6 +7,7 @@ use askama::Template;
 use axum::Extension;
 use axum::extract::{Path, Query, State};
 use futures_util::future::try_join_all;
+use http::HeaderMap;
 use keyleash_sdk::{Approval, ApprovalState};
 use serde::Deserialize;
 
@@ -16,6 +17,8 @@ use crate::reply::{Page, Section};
 use crate::routes::Broker;
 use crate::{Failure, Say, filters};
 
+/// Sent by `live.js`. A header, since no link may lead to a card without its body.
+const REFRESH: &str = "keyleash-refresh";
 const CARDS: usize = 20;
 const ANSWERED_ROWS: usize = 100;
 /// More than `live.js` ever names.
@@ -102,12 +105,17 @@ pub async fn one(
     State(broker): State<Broker>,
     Extension(viewer): Extension<Viewer>,
     Path(id): Path<String>,
+    headers: HeaderMap,
 ) -> Page {
     // Anyone can link here, so the page does not repeat the id.
     let gone = |failure: Failure| {
         Failure::new(failure.code, "there is no such request, or it was closed over a day ago")
     };
     let approval = broker.approval(&id).await.map_err(gone)?;
-    let card = Card::whole(&broker, &approval, &viewer.user).with_earlier_calls(&broker).await?;
+    let card = if headers.contains_key(REFRESH) {
+        Card::without_body(&broker, &approval, &viewer.user)
+    } else {
+        Card::whole(&broker, &approval, &viewer.user).with_earlier_calls(&broker).await?
+    };
     viewer.page(&broker, Some(Section::INBOX), &format!("Request from {}", approval.agent), One { card })
 }

@@ -96,7 +96,7 @@ pub async fn page(
         charts: [
             Chart::new("Calls", &activity, |stretch| stretch.calls),
             Chart::new("Refusals", &activity, |stretch| stretch.refusals),
-            Chart::new("Approvals", &activity, |stretch| stretch.approvals),
+            Chart::new("Approvals asked for", &activity, |stretch| stretch.approvals),
         ],
         loads: loads(&verdicts, now - DAY),
         candidates: candidates(&verdicts),

@@ -45,9 +45,10 @@ impl Line {
             return format!("of the call in record {call}");
         }
         let field = |name: &str| rest.get(name)?.as_str();
-        let most_telling =
-            [summary.as_deref(), detail.as_deref(), field("name"), field("state"), field("purpose")];
-        let what = most_telling.into_iter().flatten().next().or(token_id.as_deref()).or(field("policy"));
+        let claim = field("purpose").map(|purpose| format!("claims “{purpose}”"));
+        let telling =
+            [summary.as_deref(), detail.as_deref(), field("name"), field("state"), claim.as_deref()];
+        let what = telling.into_iter().flatten().next().or(token_id.as_deref()).or(field("policy"));
         let reason = field("reason").map(|reason| format!(" ({reason})"));
         format!("{}{}", what.unwrap_or_default(), reason.unwrap_or_default())
     }

@@ -1,5 +1,9 @@
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
+use aws_lc_rs::rsa::KeySize;
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair, KeyPair, RSA_PKCS1_SHA256,
+    RsaKeyPair,
+};
 use serde_json::{Value, json};
 
 use super::*;
@@ -62,4 +66,22 @@ fn each_changed_part_is_found() {
 #[test]
 fn a_touch_without_verification_is_not_enough() {
     assert_eq!(checked(signed_proof(0b001), "abc"), Err(ProofError::Unverified));
+}
+
+#[test]
+fn p384_and_rsa_keys_verify_their_own_signatures() {
+    let curve = EcdsaKeyPair::generate(&ECDSA_P384_SHA384_ASN1_SIGNING).unwrap();
+    let (x, y) = curve.public_key().as_ref()[1..].split_at(48);
+    let by_curve = curve.sign(&SystemRandom::new(), b"yes").unwrap().as_ref().to_vec();
+    let rsa = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
+    let RsaPublicKeyComponents::<Vec<u8>> { n, e } = rsa.public_key().into();
+    let mut by_rsa = vec![0; 256];
+    rsa.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), b"yes", &mut by_rsa).unwrap();
+    for (key, signature) in [
+        (PublicKey::Curve { crv: "P-384".into(), x: encode(x), y: encode(y) }, by_curve),
+        (PublicKey::Rsa { n: encode(&n), e: encode(&e) }, by_rsa),
+    ] {
+        assert_eq!(key.verify(b"yes", &signature), Ok(()));
+        assert_eq!(key.verify(b"no", &signature), Err(ProofError::BadSignature));
+    }
 }
