@@ -49,6 +49,11 @@ impl Server {
         if self.gateway == self.console && self.gateway.port() != 0 {
             return Err(Fault::new("the gateway and the console need different addresses"));
         }
+        if self.console_url.as_ref().is_some_and(|url| !matches!(url.path(), "" | "/") && url.has_host()) {
+            return Err(
+                Fault::new("`console_url` can have no path").help("give the console a host name of its own")
+            );
+        }
         if self.console_url.as_ref().is_some_and(|url| !matches!(url.scheme(), "http" | "https")) {
             return Err(Fault::new("`console_url` must start with https:// or http://"));
         }
