@@ -12,11 +12,13 @@ use zeroize::Zeroizing;
 
 use crate::store::MasterKey;
 
-const MASTER_KEY_VARIABLE: &str = "KEYLEASH_MASTER_KEY";
+pub const MASTER_KEY_VARIABLE: &str = "KEYLEASH_MASTER_KEY";
 const STARTER_POLICY: &str = include_str!("starter.toml");
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Home {
+    /// In place of the one in the environment or the file.
+    master_key: Option<MasterKey>,
     pub folder: PathBuf,
     pub policy_file: PathBuf,
 }
@@ -50,7 +52,11 @@ impl Home {
     }
 
     pub fn at(folder: PathBuf) -> Self {
-        Self { policy_file: folder.join("keyleash.toml"), folder }
+        Self { policy_file: folder.join("keyleash.toml"), folder, master_key: None }
+    }
+
+    pub fn with_master_key(&self, key: MasterKey) -> Self {
+        Self { master_key: Some(key), ..self.clone() }
     }
 
     /// Makes what is missing, and replaces nothing.
@@ -72,6 +78,11 @@ impl Home {
 
     pub fn exists(&self) -> bool {
         self.store_file().exists()
+    }
+
+    /// Whether `init` has run to its end. It never touches a cluster, so that a seed has every key.
+    pub fn is_complete(&self) -> bool {
+        self.exists() && (self.admin_key_file().exists() || self.mirror_file().exists())
     }
 
     pub fn require(&self) -> anyhow::Result<()> {
@@ -99,6 +110,9 @@ impl Home {
     }
 
     pub fn master_key(&self) -> anyhow::Result<MasterKey> {
+        if let Some(key) = &self.master_key {
+            return Ok(key.clone());
+        }
         match std::env::var(MASTER_KEY_VARIABLE) {
             Ok(text) => MasterKey::parse(&Zeroizing::new(text)).context(MASTER_KEY_VARIABLE),
             Err(_) => MasterKey::parse(
@@ -121,6 +135,10 @@ impl Home {
         self.folder.join("store.db")
     }
 
+    pub fn mirror_file(&self) -> PathBuf {
+        self.folder.join("cluster.db")
+    }
+
     pub fn audit_file(&self) -> PathBuf {
         self.folder.join("audit.db")
     }
@@ -133,7 +151,7 @@ impl Home {
         self.folder.join("running.json")
     }
 
-    fn master_key_file(&self) -> PathBuf {
+    pub fn master_key_file(&self) -> PathBuf {
         self.folder.join("master.key")
     }
 }

@@ -12,6 +12,8 @@ use crate::audit::Subject;
 use crate::broker::{Broker, Endpoints, read_policy};
 use crate::home::{Home, HomeLock, Running, write_private};
 use crate::listen::{self, Listener};
+use crate::store::Place;
+use crate::store::cluster::Following;
 use crate::{console, control, gateway, notify};
 
 const GRACE: Duration = Duration::from_secs(10);
@@ -24,6 +26,7 @@ pub struct Server {
     pub running: Running,
     /// How long calls under way may take to finish once a stop has begun.
     pub grace: Duration,
+    following: Option<Following>,
 }
 
 impl Server {
@@ -54,20 +57,22 @@ impl Server {
             console_url: console_url
                 .unwrap_or_else(|| running.console.replace("//127.0.0.1:", "//localhost:")),
             addresses: vec![gateway.address, console.address],
+            store: Place::of(&policy, &home)?,
         };
 
         let broker = Broker::open(home, lock, policy, endpoints).await?;
         let details =
             json!({ "policy": broker.config().policy.digest(), "version": env!("CARGO_PKG_VERSION") });
         broker.audit.record(&Subject::new("start"), &details);
-        broker.flush().await?;
+        broker.audit.flush().durable().await?;
+        let following = broker.follow_cluster().await?;
         tokio::spawn(broker.clone().keep_sweeping());
         notify::start(&broker);
         tokio::spawn(gateway::serve(broker.clone(), gateway));
         tokio::spawn(console::follow_verdicts(broker.clone()));
         serve_console(&broker, control::router(&broker).merge(console::pages(&broker)?), console);
         write_private(&broker.home.running_file(), &serde_json::to_vec(&running)?)?;
-        Ok(Self { broker, running, grace: GRACE })
+        Ok(Self { broker, running, grace: GRACE, following })
     }
 
     /// Takes no new calls, lets those under way finish until `hurry` or for a while, and saves what is left.
@@ -87,7 +92,11 @@ impl Server {
             tokens.tree().settle_budgets();
         }
         audit.record(&Subject::new("stop"), &());
-        Ok(self.broker.flush().await?)
+        let flushed = self.broker.flush().await;
+        if let Some(following) = self.following {
+            following.leave().await;
+        }
+        Ok(flushed?)
     }
 }
 
@@ -107,8 +116,10 @@ pub async fn open_for_command(
             None => format!("{scheme}://localhost:{}", settings.console.port()),
         },
         addresses: vec![console.address],
+        store: if home.is_complete() { Place::of(&policy, &home)? } else { Place::Embedded },
     };
     let broker = Broker::open(home, lock, policy, endpoints).await?;
+    broker.store.cluster().inspect(|cluster| cluster.visit());
     serve_console(&broker, control::router(&broker), console);
     Ok((broker, url))
 }

@@ -27,6 +27,7 @@ impl Approvals {
         if ballot.approve {
             self.store.writable().and(self.audit.writable())?;
         }
+        let turn = self.turn(&self.get(id)?.task_id).await?;
         let approval = {
             let mut entries = self.entries.lock();
             let entry = entries.get_mut(id).ok_or_else(|| unknown(id))?;
@@ -36,7 +37,7 @@ impl Approvals {
             self.count(entry, user, ballot, now);
             entry.approval.clone()
         };
-        tokio::try_join!(self.store.flush().durable(), self.audit.flush().durable())?;
+        tokio::try_join!(turn.finish(), self.store.flush().durable(), self.audit.flush().durable())?;
         Ok(approval)
     }
 

@@ -19,11 +19,13 @@ pub use self::digest::{Identity, RequestDigest, preferred_wait};
 pub use self::present::{Consent, Hold, Standing};
 use crate::audit::{Audit, Subject};
 use crate::refusal::{Refusal, Refused};
-use crate::store::{Change, Record, Store};
+use crate::store::cluster::Turn;
+use crate::store::{Change, Changes, Record, Store};
 use crate::tokens::Node;
 
 /// How long a card shows its outcome. The audit log keeps it for good.
 const KEPT: SignedDuration = SignedDuration::from_hours(24);
+const LONGEST_TURN: std::time::Duration = std::time::Duration::from_secs(5);
 const EVENTS_BUFFERED: usize = 2048;
 
 pub struct Approvals {
@@ -36,32 +38,36 @@ pub struct Approvals {
 type Entries = HashMap<String, Entry>;
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+pub struct Entry {
     approval: Approval,
     /// The digest without the token, by which a repeat in another task is noticed.
     fingerprint: String,
     ran: Option<Timestamp>,
     /// Further calls that its approvers allowed for the rest of the task.
     elevation_left: u32,
+    /// How many calls have gone through on it.
+    uses: u32,
     #[serde(skip)]
     changed: watch::Sender<()>,
 }
 
 impl Record for Entry {
     const TABLE: &'static str = "approvals";
+
+    /// A node that is behind must never bring back a use that another has spent.
+    fn rank(&self) -> u32 {
+        if self.is_needed() { self.uses } else { u32::MAX / 2 + self.uses }
+    }
 }
 
 impl Approvals {
-    pub fn load(store: &Store, audit: &Audit, is_live_token: impl Fn(&str) -> bool) -> anyhow::Result<Self> {
-        let this = Self {
+    pub fn load(store: &Store, audit: &Audit) -> anyhow::Result<Self> {
+        Ok(Self {
             store: store.clone(),
             audit: audit.clone(),
             entries: Mutex::new(store.load()?.into_iter().collect()),
             events: broadcast::Sender::new(EVENTS_BUFFERED),
-        };
-        // A crash can fall between the end of a token and the closing of its approvals.
-        this.close_killed(|token| !is_live_token(token));
-        Ok(this)
+        })
     }
 
     /// Each approval as it opens and after every change. A reader that lags should list again.
@@ -106,6 +112,40 @@ impl Approvals {
     pub fn end_with(&self, nodes: &[Arc<Node>]) -> Vec<String> {
         let tokens: HashSet<&str> = nodes.iter().map(|node| node.id.as_str()).collect();
         self.close_killed(|token| tokens.contains(token))
+    }
+
+    /// For when the store may have forgotten that one was used. Returns the ids of those that were open.
+    pub fn void_all(&self) -> Vec<String> {
+        let mut entries = self.entries.lock();
+        let void = |entry: &mut Entry| {
+            entry.elevation_left = 0;
+            self.save(entry);
+            self.expire_if_due(entry, Timestamp::MAX);
+            entry.approval.id.clone()
+        };
+        entries.values_mut().filter(|entry| entry.is_needed()).map(void).collect()
+    }
+
+    pub fn follow(&self, changes: Changes<'_, Entry>) {
+        let mut entries = self.entries.lock();
+        for (id, entry) in changes {
+            let changed = entries.remove(&id).map(|known| known.changed).unwrap_or_default();
+            changed.send_replace(());
+            if let Some(entry) = entry {
+                self.events.send(entry.approval.clone()).ok();
+                entries.insert(id, Entry { changed, ..entry });
+            }
+        }
+    }
+
+    /// A crash, or another node, can end a token and leave its approvals open.
+    pub fn close_orphans(&self, is_live_token: impl Fn(&str) -> bool) {
+        self.close_killed(|token| !is_live_token(token));
+    }
+
+    /// Within a task, one node at a time opens, answers or uses an approval.
+    async fn turn(&self, task_id: &str) -> Refused<Turn> {
+        self.store.turn(&format!("approvals/{task_id}"), LONGEST_TURN).await
     }
 
     pub fn sweep(&self, now: Timestamp) {

@@ -33,7 +33,13 @@ pub struct Hold {
 
 impl Approvals {
     /// Finds how things stand for this exact request, and opens `draft` if nobody has been asked yet.
-    pub fn present(&self, node: &Node, mut draft: Approval, fingerprint: String) -> Refused<Standing> {
+    pub async fn present(&self, node: &Node, draft: Approval, fingerprint: String) -> Refused<Standing> {
+        let turn = self.turn(&node.task.id).await?;
+        let standing = self.look_up(node, draft, fingerprint)?;
+        turn.finish().await.map(|()| standing)
+    }
+
+    fn look_up(&self, node: &Node, mut draft: Approval, fingerprint: String) -> Refused<Standing> {
         self.store.writable().and(self.audit.writable())?;
         let mut entries = self.entries.lock();
         // Under the lock, or a kill could miss the approval that this opens.
@@ -45,7 +51,7 @@ impl Approvals {
             }
         }
         if let Some(entry) = entries.values_mut().find(|entry| entry.elevates(&draft)) {
-            entry.elevation_left -= 1;
+            (entry.elevation_left, entry.uses) = (entry.elevation_left - 1, entry.uses + 1);
             self.save(entry);
             return Ok(Standing::Cleared(entry.consent(true)));
         }
@@ -58,8 +64,14 @@ impl Approvals {
             "rule": draft.rule, "requirements": draft.requirements, "expires": draft.expires,
         });
         self.audit.record(&subject("ask", &draft), &details);
-        let entry =
-            Entry { approval: draft, fingerprint, ran: None, elevation_left: 0, changed: Default::default() };
+        let entry = Entry {
+            approval: draft,
+            fingerprint,
+            ran: None,
+            elevation_left: 0,
+            uses: 0,
+            changed: Default::default(),
+        };
         self.save(&entry);
         let hold = entry.hold();
         entries.insert(hold.id.clone(), entry);
@@ -80,6 +92,7 @@ impl Approvals {
             ApprovalState::Pending => Ok(Some(Standing::Waiting(entry.hold()))),
             ApprovalState::Approved => {
                 (entry.approval.state, entry.ran) = (ApprovalState::Ran, Some(Timestamp::now()));
+                entry.uses += 1;
                 self.save(entry);
                 Ok(Some(Standing::Cleared(entry.consent(false))))
             }

@@ -20,7 +20,7 @@ use serde::Serialize;
 use self::database::Writer;
 use self::pending::Pending;
 use crate::refusal::{Refusal, Refused};
-use crate::store::{Commit, GroupCommit};
+use crate::store::{Commit, GroupCommit, Reach};
 use crate::telemetry::Events;
 
 /// How long a record that nobody waits for gathers company. With the sync, it stays under 100 ms.
@@ -41,7 +41,9 @@ impl Audit {
         let public_key = key.public_key().as_ref().into();
         let mut writer = Writer::open(file, key)?;
         let first = Pending::starting_at(writer.last_seq() + 1);
-        let writer = GroupCommit::start("audit log", first, move |batch| writer.write(batch))?;
+        let writer = GroupCommit::start("audit log", first, move |batch| {
+            writer.write(batch).map(|()| Reach::Everywhere)
+        })?;
         Ok(Self { writer, file: Arc::new(file.to_owned()), public_key, events: Arc::default() })
     }
 

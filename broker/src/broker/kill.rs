@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use keyleash_sdk::{Code, Kill, KillReceipt, KillTarget, Revive, Revived, Role, Stop, User};
+use keyleash_sdk::{
+    Code, Kill, KillReceipt, KillTarget, NodeInfo, NodeReceipt, Revive, Revived, Role, Stop, User,
+};
 use serde_json::json;
 
 use super::Broker;
@@ -59,15 +61,19 @@ impl Broker {
     }
 
     pub(super) fn sweep(&self, now: Timestamp) {
-        let ended = self.tokens.tree().sweep(now.as_second());
-        if !ended.nodes.is_empty() {
-            self.approvals.end_with(&ended.nodes);
-        }
-        for root in ended.roots() {
-            self.audit.record(&Subject::new("task_end").token(root), &json!({ "detail": "expired" }));
-        }
-        self.approvals.sweep(now);
         self.anonymous.record_count(&self.audit);
+        // A node that is cut off does not see renewals.
+        if self.store.check_current().is_err() {
+            return;
+        }
+        let ended = self.tokens.tree().sweep(now.as_second());
+        if self.store.is_leader() {
+            for root in ended.roots() {
+                self.audit.record(&Subject::new("task_end").token(root), &json!({ "detail": "expired" }));
+            }
+            self.approvals.close_orphans(|id| self.tokens.tree().node(id).is_some());
+            self.approvals.sweep(now);
+        }
     }
 
     /// It takes effect before the first wait, so neither a full disk nor a caller who leaves can stop it.
@@ -88,6 +94,7 @@ impl Broker {
             cut: ended.cut,
             upstream_tokens: Vec::new(),
             elapsed_ms: 0.0,
+            nodes: Vec::new(),
             keys_cancelled,
             target,
             by,
@@ -99,12 +106,11 @@ impl Broker {
         let (durable, ()) =
             tokio::join!(self.flush(), drain(ended.nodes.iter().map(|node| &**node).collect()));
         durable.map_err(|refusal| {
-            Refusal::new(
-                refusal.code(),
-                format!("the tokens are dead, but {refusal}, so a restart could undo that"),
-            )
-            .next_step("make room on the disk; the gateway keeps trying")
+            Refusal::new(refusal.code(), format!("the tokens are dead on this node, but {refusal}"))
+                .next_step("the gateway keeps trying; repeat the command to see when it has succeeded")
         })?;
+        let node = |node: NodeInfo| NodeReceipt { applied: node.is_serving(), name: node.name };
+        receipt.nodes = self.nodes().await.unwrap_or_default().into_iter().map(node).collect();
         receipt.elapsed_ms = started.elapsed().as_micros() as f64 / 1000.0;
         receipt.upstream_tokens = revoking.await;
         Ok(receipt)
@@ -115,6 +121,10 @@ impl Broker {
         let mut tree = self.tokens.tree();
         let ended = tree.kill(target);
         let keys_cancelled = match target {
+            KillTarget::Task(_) | KillTarget::Token(_) if self.store.check_current().is_err() => {
+                tree.kill_unseen(target);
+                Vec::new()
+            }
             KillTarget::Task(id) if ended.nodes.is_empty() => {
                 return Err(Refusal::not_found("live task", id));
             }

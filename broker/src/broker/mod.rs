@@ -2,8 +2,10 @@
 //! interface alike.
 
 mod admin;
+mod cluster;
 mod config;
 mod connect;
+mod keys;
 mod kill;
 mod mint;
 mod tasks;
@@ -14,13 +16,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use aws_lc_rs::signature::Ed25519KeyPair;
 use jiff::Timestamp;
 use keyleash_policy::Policy;
 use keyleash_sdk::{Role, User};
 use parking_lot::Mutex;
+use secrecy::ExposeSecret;
 
 pub use self::config::{Config, read_policy};
+use self::keys::Keys;
+pub use self::keys::is_audit_key;
 pub use self::mint::Asker;
 use crate::approvals::Approvals;
 use crate::audit::{Anonymous, Audit, Subject};
@@ -32,10 +36,8 @@ use crate::identities::{Agents, Users};
 use crate::listen::Shutdown;
 use crate::notify::Notifier;
 use crate::outbound::Dialler;
-use crate::random;
 use crate::refusal::Refused;
-use crate::store::Store;
-use crate::store::sqlite::Sqlite;
+use crate::store::{Place, Store, Stores};
 use crate::telemetry::Telemetry;
 use crate::tokens::{Signer, Tokens};
 
@@ -45,6 +47,8 @@ pub struct Broker {
     pub home: Home,
     pub endpoints: Endpoints,
     pub store: Store,
+    /// For tables whose names start with `node_`.
+    pub local: Store,
     pub audit: Audit,
     pub anonymous: Anonymous,
     pub tokens: Tokens,
@@ -55,7 +59,8 @@ pub struct Broker {
     pub approvals: Approvals,
     pub notifier: Notifier,
     pub(crate) secrets: Arc<Secrets>,
-    pub ca: Ca,
+    keys: Keys,
+    ca: ArcSwap<Ca>,
     pub dialler: Arc<Dialler>,
     pub shutdown: Shutdown,
     pub telemetry: Telemetry,
@@ -65,12 +70,12 @@ pub struct Broker {
     _lock: HomeLock,
 }
 
-/// Where it listens.
-#[derive(Clone)]
+/// Where it listens, and where it keeps its state.
 pub struct Endpoints {
     pub gateway_url: String,
     pub console_url: String,
     pub addresses: Vec<SocketAddr>,
+    pub store: Place,
 }
 
 impl Broker {
@@ -82,17 +87,16 @@ impl Broker {
         endpoints: Endpoints,
     ) -> anyhow::Result<Arc<Self>> {
         let master_key = home.master_key()?;
-        let store = Store::new(Sqlite::open(&home.store_file())?)?;
-        let audit_seed = master_key.own_key(&store, "audit", || Ok(random::bytes::<32>().into())).await?;
-        let audit = Audit::open(&home.audit_file(), Ed25519KeyPair::from_seed_unchecked(&audit_seed)?)?;
-        let signing_key = master_key.own_key(&store, "tokens", Signer::generate).await?;
-        let tokens = Tokens::load(&store, Signer::new(&signing_key, &endpoints.gateway_url)?)?;
-        let ca = Ca::new(&master_key.own_key(&store, "ca", Ca::generate).await?)?;
+        let Stores { shared: store, local } = endpoints.store.open(&home, &master_key)?;
+        let audit = Audit::open(&home.audit_file(), keys::audit_key(&local, &master_key).await?)?;
+        let keys = Keys::open(&store, master_key.clone())?;
+        let tokens = Tokens::load(&store, Signer::new(keys.signing()?, &endpoints.gateway_url))?;
         let secrets = Secrets::load(&store, master_key)?;
         let dialler = Dialler::new(endpoints.addresses.clone());
         let this = Arc::new(Self {
             config: ArcSwap::from_pointee(Config::new(policy, None, &home, &dialler, &secrets)?),
-            approvals: Approvals::load(&store, &audit, |id| tokens.tree().node(id).is_some())?,
+            approvals: Approvals::load(&store, &audit)?,
+            ca: ArcSwap::from_pointee(keys.ca()?),
             notifier: Notifier::load(&store)?,
             users: Users::load(&store)?,
             accounts: Accounts::load(&store)?,
@@ -109,12 +113,12 @@ impl Broker {
             audit,
             tokens,
             secrets,
-            ca,
+            keys,
+            local,
             dialler,
         });
-        if this.users.list().is_empty() {
-            this.add_first_user().await?;
-        }
+        this.admit_first_user().await?;
+        this.end_stopped_agents();
         this.sweep(Timestamp::now());
         Ok(this)
     }
@@ -144,13 +148,27 @@ impl Broker {
         }
     }
 
-    async fn add_first_user(&self) -> anyhow::Result<()> {
-        let user = User { name: FIRST_USER.to_owned(), roles: Role::ALL.into() };
+    /// A home that has adopted a cluster's users, or a backup's, gets a new key of its own for `admin`.
+    async fn admit_first_user(&self) -> anyhow::Result<()> {
         let key = Users::new_key();
-        // The file first: a user whose key was lost could not be replaced.
-        write_private(&self.home.admin_key_file(), format!("{key}\n").as_bytes())?;
-        self.users.add(&user, &key)?;
-        self.audit.record(&Subject::new("user_add"), &user);
-        Ok(self.flush().await?)
+        let save_key = || write_private(&self.home.admin_key_file(), format!("{key}\n").as_bytes());
+        if self.users.list().is_empty() {
+            let user = User { name: FIRST_USER.to_owned(), roles: Role::ALL.into() };
+            // The file first: a user whose key was lost could not be replaced.
+            save_key()?;
+            self.users.add(&user, &key)?;
+            self.audit.record(&Subject::new("user_add"), &user);
+            self.flush().await?;
+        } else if self
+            .home
+            .admin_key()
+            .is_ok_and(|own| self.users.authenticate(own.expose_secret()).is_none())
+            && self.users.add_further_key(FIRST_USER, &key)
+        {
+            save_key()?;
+            self.audit.record(&Subject::new("user_key").user(FIRST_USER), &());
+            self.flush().await.ok();
+        }
+        Ok(())
     }
 }

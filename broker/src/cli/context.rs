@@ -61,14 +61,19 @@ impl Context {
             }));
         }
         self.home.require()?;
-        let key = named_key.map_or_else(|| self.home.admin_key(), Ok)?;
+        // Read last, since opening the home may renew it.
+        let key = || named_key.map_or_else(|| self.home.admin_key(), Ok);
         Ok(match self.local().await? {
-            Local::Served(running) => Some(Console::of(running, key)?),
+            Local::Served(running) => Some(Console::of(running, key()?)?),
             Local::Idle(lock) if may_open => {
                 forbid_core_dumps()?;
                 let (broker, url) =
                     server::open_for_command(self.home.clone(), lock, self.policy_or_none()).await?;
-                Some(Console { client: ConsoleClient::new(&url, key)?, running: None, _opened: Some(broker) })
+                Some(Console {
+                    client: ConsoleClient::new(&url, key()?)?,
+                    running: None,
+                    _opened: Some(broker),
+                })
             }
             Local::Idle(_) => None,
         })

@@ -1,7 +1,7 @@
 //! `kill` and `revive`.
 
 use clap::{ArgGroup, Args};
-use keyleash_sdk::{Kill, KillReceipt, KillTarget, Revive};
+use keyleash_sdk::{Kill, KillReceipt, KillTarget, NodeReceipt, Revive};
 
 use super::Context;
 use super::output::{count, joined};
@@ -92,5 +92,9 @@ pub fn receipt(verb: &str, receipt: &KillReceipt) -> String {
         };
         lines.push(format!("  upstream token of {} for {}: {state}", token.task_id, token.service));
     }
+    let state = |node: &NodeReceipt| {
+        if node.applied { "applied it" } else { "has lost its lease, and serves no call" }
+    };
+    lines.extend(receipt.nodes.iter().map(|node| format!("  node   {} {}", node.name, state(node))));
     lines.join("\n")
 }

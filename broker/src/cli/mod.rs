@@ -14,6 +14,7 @@ mod output;
 mod secrets;
 mod serve;
 mod setup;
+mod store;
 mod tasks;
 mod watch;
 
@@ -88,6 +89,15 @@ enum Command {
     Revive(kill::ReviveCommand),
     /// Read the audit log
     Audit(audit::Audit),
+    /// List the nodes of the cluster, and fail if their policies differ
+    Nodes,
+    /// Write secrets, keys and users to an encrypted file
+    Backup(store::Backup),
+    /// Replace the store's content with a backup's; stop the gateway first
+    Restore(store::Restore),
+    /// Replace one of the gateway's own keys
+    #[command(subcommand)]
+    Rotate(store::RotateCommand),
 }
 
 pub fn main() -> ExitCode {
@@ -142,6 +152,10 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Notify(notify) => notify.run(context).await?,
         Command::Kill(kill) => kill.run(context).await?,
         Command::Revive(revive) => revive.run(context).await?,
+        Command::Nodes => store::nodes(context).await?,
+        Command::Backup(backup) => backup.run(context)?,
+        Command::Restore(restore) => restore.run(context).await?,
+        Command::Rotate(rotate) => rotate.run(context).await?,
         Command::Audit(audit) => audit.run(context).await?,
     }
     Ok(ExitCode::SUCCESS)

@@ -11,7 +11,7 @@ use crate::process::forbid_core_dumps;
 use crate::server;
 
 pub async fn init(context: &Context) -> anyhow::Result<()> {
-    let Home { folder, policy_file } = &context.home;
+    let Home { folder, policy_file, .. } = &context.home;
     let created = create_home(&context.home).await?;
     context.show(&json!({ "home": folder, "policy": policy_file, "created": created }), |_| {
         let (folder, policy_file) = (folder.display(), policy_file.display());
@@ -28,7 +28,9 @@ pub async fn create_home(home: &Home) -> anyhow::Result<bool> {
     forbid_core_dumps()?;
     let is_new = !home.exists();
     home.create()?;
-    if let Some(lock) = home.try_lock()? {
+    if !home.is_complete()
+        && let Some(lock) = home.try_lock()?
+    {
         server::open_for_command(home.clone(), lock, Policy::empty()).await?;
     }
     Ok(is_new)

@@ -8,9 +8,9 @@ use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
 use keyleash_sdk::{
     AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified,
-    ChannelStatus, ChannelTest, ConsentPage, FinishConnect, Kill, KillReceipt, NewUser, Reloaded, RenewTask,
-    Revive, Revived, Role, SecretInfo, StartConnect, StartTask, Status, TaskInfo, TaskQuery, TestChannels,
-    TokenReply, User,
+    ChannelStatus, ChannelTest, ConsentPage, FinishConnect, Kill, KillReceipt, NewUser, NodeInfo, Reloaded,
+    RenewTask, Revive, Revived, Role, Rotate, SecretInfo, StartConnect, StartTask, Status, TaskInfo,
+    TaskQuery, TestChannels, TokenReply, User,
 };
 
 use crate::approvals::Ballot;
@@ -29,6 +29,8 @@ pub fn routes() -> Router<Arc<Broker>> {
     Router::new()
         .route("/status", get(status))
         .route("/reload", post(reload))
+        .route("/nodes", get(nodes))
+        .route("/rotate", post(rotate))
         .route("/secrets", get(secrets))
         .route("/secrets/{name}", put(set_secret).delete(remove_secret))
         .route("/services/{name}/connect", post(start_connect))
@@ -60,12 +62,20 @@ async fn status(broker: On) -> Json<Status> {
         gateway: broker.endpoints.gateway_url.clone(),
         console: broker.endpoints.console_url.clone(),
         policy: broker.config().policy.digest().to_owned(),
-        ca_pem: broker.ca.pem.clone(),
+        ca_pem: broker.ca().pem.clone(),
     })
 }
 
 async fn reload(broker: On, user: By) -> Reply<Reloaded> {
     broker.reload(Some(&user)).await.map(Json)
+}
+
+async fn nodes(broker: On, user: By) -> Reply<Vec<NodeInfo>> {
+    broker.list_nodes(&user).await.map(Json)
+}
+
+async fn rotate(broker: On, user: By, Json(rotate): Json<Rotate>) -> Reply<()> {
+    broker.rotate(&user, rotate).await.map(Json)
 }
 
 async fn secrets(broker: On, user: By) -> Reply<Vec<SecretInfo>> {

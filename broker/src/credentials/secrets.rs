@@ -15,7 +15,7 @@ use super::minted::{Minted, time_until};
 use super::unavailable;
 use crate::identities::check_name;
 use crate::refusal::{Refusal, Refused};
-use crate::store::{Change, Commit, MasterKey, Record, Sealed, Store};
+use crate::store::{Change, Changes, Commit, MasterKey, Record, Sealed, Store};
 
 /// A replaced secret often works upstream a while longer, so it is still masked.
 const RETIRED_KEPT: usize = 64;
@@ -49,7 +49,7 @@ struct State {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredSecret {
+pub struct StoredSecret {
     sealed: Sealed,
     updated: Timestamp,
 }
@@ -83,6 +83,27 @@ impl Secrets {
             minted,
             rotations: Mutex::default(),
         }))
+    }
+
+    pub fn follow(&self, changes: Changes<'_, StoredSecret>) {
+        let mut state = self.state.write();
+        for (name, stored) in changes {
+            let old = state.current.remove(&name);
+            if let Some(StoredSecret { sealed, updated }) = stored
+                && let Ok(bytes) = self.master_key.open::<StoredSecret>(&name, &sealed)
+            {
+                // A refresh token's successor keeps the time, and so the version.
+                let value = match &old {
+                    Some((old, since)) if *since == updated => {
+                        Value { bytes: bytes.into(), version: old.version }
+                    }
+                    _ => state.next_value(bytes),
+                };
+                state.current.insert(name, (value, updated));
+            }
+            state.retire(old.map(|(old, _)| old));
+        }
+        state.mask_in(&self.masks);
     }
 
     /// Each name, with the time it was last set.

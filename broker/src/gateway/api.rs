@@ -92,7 +92,7 @@ impl Wait {
 }
 
 async fn ca(broker: On) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/x-pem-file")], broker.ca.pem.clone())
+    ([(CONTENT_TYPE, "application/x-pem-file")], broker.ca().pem.clone())
 }
 
 async fn own(broker: On, Bearer(node): Bearer, wait: Query<Wait>) -> Refused<Json<SelfInfo>> {

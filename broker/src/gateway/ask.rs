@@ -41,7 +41,7 @@ impl Question<'_> {
         until: &mut Option<Instant>,
     ) -> Refused<Option<Clearance>> {
         let (draft, fingerprint) = self.draft(flight.node())?;
-        let mut hold = match broker.approvals.present(flight.node(), draft, fingerprint)? {
+        let mut hold = match broker.approvals.present(flight.node(), draft, fingerprint).await? {
             Standing::Cleared(consent) => return Ok(Some(Clearance::Approved(self.asked, consent))),
             Standing::Waiting(hold) => hold,
         };

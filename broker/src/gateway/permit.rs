@@ -43,7 +43,7 @@ impl Permit {
         } else if call.tier() > Tier::Read {
             broker.audit.flush().durable().await?;
         }
-        node.check_alive()?;
+        node.check_alive().and(broker.store.check_current())?;
         Ok(Self {
             service: call.service().clone(),
             node: node.clone(),

@@ -135,7 +135,7 @@ impl Tunnel {
         {
             return Err(Refusal::ambiguous("the TLS server name is not the host of the CONNECT"));
         }
-        let config = broker.ca.serve_as(host.to_string().trim_matches(['[', ']']));
+        let config = broker.ca().serve_as(host.to_string().trim_matches(['[', ']']));
         let config = config.map_err(|error| {
             Refusal::ambiguous(format!("no certificate can be made for this host: {error}"))
         })?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::random;
 use crate::refusal::{Refusal, Refused};
-use crate::store::{Record, Store, Table};
+use crate::store::{Plain, Record, Store, Table};
 
 /// Stands for every agent, those that a later policy adds too. No agent can have this name.
 const EVERY_AGENT: &str = "*";
@@ -62,6 +62,10 @@ impl Agents {
         stored.map(|stored| stored.stop.clone())
     }
 
+    pub fn after_stops_change(&self, then: impl Fn() + Send + 'static) {
+        self.stops.after_change(then);
+    }
+
     pub fn check_running(&self, agent: &str) -> Refused<()> {
         self.stopped(agent).map_or(Ok(()), |_| {
             Err(Refusal::new(Code::Forbidden, format!("the agent `{agent}` was killed"))
@@ -85,4 +89,15 @@ impl Agents {
             stops.put(EVERY_AGENT, all);
         }
     }
+}
+
+/// Going back to a backup must not revive an agent that is stopped now, nor its client secret.
+pub fn keep_stops(restored: &mut Vec<Plain>, mut current: Vec<Plain>) {
+    current.retain(|record| record.table == StoredStop::TABLE);
+    restored.retain(|record| match record.table.as_str() {
+        StoredStop::TABLE => !current.iter().any(|stop| stop.id == record.id),
+        KeyDigest::TABLE => !current.iter().any(|stop| stop.id == record.id || stop.id == EVERY_AGENT),
+        _ => true,
+    });
+    restored.extend(current);
 }

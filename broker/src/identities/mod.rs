@@ -3,7 +3,7 @@
 mod agents;
 mod users;
 
-pub use agents::Agents;
+pub use agents::{Agents, keep_stops};
 pub use users::{Users, require_any};
 
 use crate::refusal::{Refusal, Refused};

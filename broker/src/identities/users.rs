@@ -11,6 +11,8 @@ use crate::store::{Record, Store, Table};
 
 pub struct Users {
     by_name: Table<StoredUser>,
+    /// By digest.
+    further_keys: Table<FurtherKey>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -23,13 +25,25 @@ impl Record for StoredUser {
     const TABLE: &'static str = "users";
 }
 
+/// Lets a user in from one more home.
+#[derive(Serialize, Deserialize)]
+struct FurtherKey {
+    /// The digest of the user's own key, with which this one ends.
+    beside: String,
+}
+
+impl Record for FurtherKey {
+    const TABLE: &'static str = "further_keys";
+}
+
 impl Users {
     pub fn load(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self { by_name: Table::open(store)? })
+        Ok(Self { by_name: Table::open(store)?, further_keys: Table::open(store)? })
     }
 
     pub fn authenticate(&self, key: &str) -> Option<User> {
         let digest = random::key_digest(key);
+        let digest = self.further_keys.read().get(&digest).map_or(digest, |further| further.beside.clone());
         self.by_name.read().iter().find(|(_, stored)| stored.key_digest == digest).map(user)
     }
 
@@ -39,6 +53,15 @@ impl Users {
 
     pub fn list(&self) -> Vec<User> {
         self.by_name.read().iter().map(user).collect()
+    }
+
+    /// False when there is no such user.
+    pub fn add_further_key(&self, name: &str, key: &str) -> bool {
+        let Some(beside) = self.by_name.read().get(name).map(|stored| stored.key_digest.clone()) else {
+            return false;
+        };
+        self.further_keys.write().put(&random::key_digest(key), FurtherKey { beside });
+        true
     }
 
     pub fn new_key() -> String {

@@ -154,6 +154,10 @@ fn open_channels(broker: &Arc<Broker>) {
 }
 
 fn offer(broker: &Broker, approval: &Approval, freshness: Freshness) {
+    // Every node sees every approval; one of them speaks.
+    if !broker.store.is_leader() {
+        return;
+    }
     let Notifier { ledger, open, .. } = &broker.notifier;
     for (name, open) in open.lock().iter() {
         let is_wanted = approval.notify.as_ref().is_none_or(|names| names.contains(name));

@@ -17,6 +17,14 @@ pub trait Batch: Send + 'static {
     fn successor(&self) -> Self;
 }
 
+/// How far a batch that is on this node's disk has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Everywhere,
+    /// Other nodes will get it, but have not yet.
+    ThisNode,
+}
+
 pub struct GroupCommit<B> {
     name: &'static str,
     queue: Mutex<Queue<B>>,
@@ -34,6 +42,8 @@ struct Queue<B> {
 #[derive(Clone, Copy, Default)]
 struct Progress {
     written: u64,
+    /// The last batch that reached this node only.
+    unshared: u64,
     failing: bool,
 }
 
@@ -49,7 +59,7 @@ impl<B: Batch> GroupCommit<B> {
     pub fn start(
         name: &'static str,
         first: B,
-        mut write: impl FnMut(&B) -> anyhow::Result<()> + Send + 'static,
+        mut write: impl FnMut(&B) -> anyhow::Result<Reach> + Send + 'static,
     ) -> std::io::Result<Arc<Self>> {
         let this = Arc::new(Self {
             name,
@@ -62,11 +72,18 @@ impl<B: Batch> GroupCommit<B> {
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             loop {
                 let (batch, number) = shared.take_when_due();
-                while let Err(error) = write(&batch) {
+                let reach = loop {
+                    let error = match write(&batch) {
+                        Ok(reach) => break reach,
+                        Err(error) => error,
+                    };
                     if !shared.report(number - 1, true) {
                         tracing::error!("the {name} cannot be written, so calls are refused: {error:#}");
                     }
                     std::thread::sleep(RETRY_PAUSE);
+                };
+                if reach == Reach::ThisNode {
+                    shared.progress.send_modify(|progress| progress.unshared = number);
                 }
                 if shared.report(number, false) {
                     tracing::info!("the {name} can be written again");
@@ -131,7 +148,7 @@ impl<B: Batch> GroupCommit<B> {
     /// Returns whether it was failing before.
     fn report(&self, written: u64, failing: bool) -> bool {
         let was_failing = self.failing.swap(failing, Ordering::Relaxed);
-        self.progress.send_replace(Progress { written, failing });
+        self.progress.send_modify(|progress| (progress.written, progress.failing) = (written, failing));
         was_failing
     }
 }
@@ -139,6 +156,10 @@ impl<B: Batch> GroupCommit<B> {
 impl Commit {
     pub async fn durable(mut self) -> Refused<()> {
         match self.progress.wait_for(|progress| progress.written >= self.batch || progress.failing).await {
+            Ok(progress) if progress.unshared >= self.batch.max(1) => Err(Refusal::new(
+                Code::StoreUnavailable,
+                "the change is kept on this node, but has not reached the others through Redis",
+            )),
             Ok(progress) if progress.written >= self.batch => Ok(()),
             _ => Err(unwritable(self.name)),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{Backend, Change, Counter, Reservation, Wanted};
+use super::{Backend, Change, Counter, Plain, Reach, Reservation, Wanted};
 
 const FORMATS: &[&str] = &["
     CREATE TABLE records (kind TEXT NOT NULL, id TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, id))
@@ -26,6 +26,26 @@ impl Sqlite {
         connection.pragma_update(None, "secure_delete", "FAST")?;
         Ok(Self(connection))
     }
+
+    pub fn records(&self) -> anyhow::Result<Vec<Plain>> {
+        let mut select = self.0.prepare("SELECT kind, id, value FROM records")?;
+        let records = select
+            .query_map([], |row| Ok(Plain { table: row.get(0)?, id: row.get(1)?, value: row.get(2)? }))?;
+        Ok(records.collect::<Result<_, _>>()?)
+    }
+
+    pub fn replace(&mut self, records: &[Plain]) -> anyhow::Result<()> {
+        let transaction = self.0.transaction()?;
+        transaction.execute("DELETE FROM records", [])?;
+        for Plain { table, id, value } in records {
+            transaction
+                .prepare_cached("INSERT INTO records VALUES (?1, ?2, ?3)")?
+                .execute((table, id, value))?;
+        }
+        transaction.commit()?;
+        // Nothing that an old key sealed should linger in a free page.
+        Ok(self.0.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")?)
+    }
 }
 
 impl Backend for Sqlite {
@@ -34,19 +54,20 @@ impl Backend for Sqlite {
         Ok(select.query_map([table], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?)
     }
 
-    fn apply(&mut self, changes: &[Change]) -> anyhow::Result<()> {
+    fn apply(&mut self, changes: &[Change]) -> anyhow::Result<Reach> {
         let transaction = self.0.transaction()?;
         {
             let mut put = transaction.prepare_cached("INSERT OR REPLACE INTO records VALUES (?1, ?2, ?3)")?;
             let mut delete = transaction.prepare_cached("DELETE FROM records WHERE kind = ?1 AND id = ?2")?;
-            for Change { table, id, value } in changes {
+            for Change { table, id, value, .. } in changes {
                 match value {
                     Some(value) => put.execute((table, id, value))?,
                     None => delete.execute((table, id))?,
                 };
             }
         }
-        Ok(transaction.commit()?)
+        transaction.commit()?;
+        Ok(Reach::Everywhere)
     }
 
     fn reserve(&mut self, wanted: &[Wanted]) -> anyhow::Result<Vec<Reservation>> {

@@ -23,7 +23,24 @@ pub struct TableWriter<'a, R> {
 
 impl<R: Record> Table<R> {
     pub fn open(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self { store: store.clone(), rows: Arc::new(RwLock::new(store.load()?.into_iter().collect())) })
+        let rows = Arc::new(RwLock::new(Rows::new()));
+        let followed = rows.clone();
+        let load = || store.load().map(|records| rows.write().extend(records));
+        store.follow_after(load, move |changes| {
+            let mut rows = followed.write();
+            for (id, record) in changes {
+                match record {
+                    Some(record) => rows.insert(id, record),
+                    None => rows.remove(&id),
+                };
+            }
+        })?;
+        Ok(Self { store: store.clone(), rows })
+    }
+
+    /// Calls `then` whenever another node has changed the table.
+    pub fn after_change(&self, then: impl Fn() + Send + 'static) {
+        self.store.follow::<R>(move |_| then());
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Rows<R>> {

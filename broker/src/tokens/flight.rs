@@ -47,7 +47,7 @@ impl Node {
     }
 
     pub fn cause_of_cut(&self) -> crate::refusal::Refusal {
-        if self.is_dead() { super::revoked() } else { super::expired() }
+        self.check_alive().err().unwrap_or_else(crate::store::cluster::not_current)
     }
 
     pub fn is_idle(&self) -> bool {

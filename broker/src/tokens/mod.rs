@@ -2,6 +2,7 @@
 
 mod budget;
 mod flight;
+mod follow;
 mod jwt;
 mod node;
 mod tree;
@@ -15,7 +16,7 @@ use quick_cache::sync::Cache;
 
 pub use self::budget::Spent;
 pub use self::flight::{Flight, Work};
-pub use self::jwt::{Claims, Signer};
+pub use self::jwt::{Claims, Signer, SigningKeys};
 pub use self::node::{Node, StoredNode, Task};
 pub use self::tree::{Ended, Tree};
 use crate::refusal::{Refusal, Refused};
@@ -24,6 +25,7 @@ use crate::store::Store;
 const VERIFIED_TOKENS_KEPT: usize = 50_000;
 
 pub struct Tokens {
+    store: Store,
     tree: Mutex<Tree>,
     pub signer: Signer,
     /// JWTs whose signature has been checked.
@@ -45,6 +47,7 @@ pub struct Rejected {
 impl Tokens {
     pub fn load(store: &Store, signer: Signer) -> anyhow::Result<Self> {
         Ok(Self {
+            store: store.clone(),
             tree: Mutex::new(Tree::load(store.clone())?),
             signer,
             verified: Cache::new(VERIFIED_TOKENS_KEPT),
@@ -52,6 +55,7 @@ impl Tokens {
     }
 
     pub fn authenticate(&self, jwt: &[u8]) -> Result<Arc<Node>, Rejected> {
+        self.store.check_current().map_err(|refusal| Rejected { refusal, claims: None })?;
         let now = Timestamp::now().as_second();
         if let Some(known) = self.verified.get(jwt)
             && now < known.expires
@@ -67,6 +71,11 @@ impl Tokens {
             }
             Err(refusal) => Err(Rejected { refusal, claims: Some(Box::new(claims)) }),
         }
+    }
+
+    pub fn install(&self, keys: SigningKeys) {
+        self.signer.install(keys);
+        self.verified.clear();
     }
 
     pub fn is_live(&self, token_id: &str) -> bool {

@@ -70,6 +70,10 @@ pub struct StoredNode {
 
 impl Record for StoredNode {
     const TABLE: &'static str = "tokens";
+
+    fn rank(&self) -> u32 {
+        self.expires.try_into().unwrap_or(0)
+    }
 }
 
 impl Node {

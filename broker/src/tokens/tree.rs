@@ -16,7 +16,9 @@ use crate::store::{Change, Commit, Store};
 const RENEWABLE_AFTER_EXPIRY: i64 = 3600;
 
 pub struct Tree {
-    store: Store,
+    pub(super) store: Store,
+    /// Tasks of other nodes whose root has yet to arrive.
+    pub(super) awaiting_root: HashMap<String, Arc<Task>>,
     nodes: HashMap<String, Arc<Node>>,
     /// The root first, and each parent before its children.
     tasks: HashMap<String, Vec<Arc<Node>>>,
@@ -46,6 +48,7 @@ impl Tree {
         stored.sort_by_key(|(_, node)| node.depth);
         let mut tree = Self {
             store,
+            awaiting_root: HashMap::new(),
             nodes: HashMap::new(),
             tasks: HashMap::new(),
             usage: HashMap::new(),
@@ -100,24 +103,38 @@ impl Tree {
         if node.is_dead() {
             return Err(super::revoked());
         }
-        if node.expires.fetch_max(expires, Ordering::SeqCst) < expires {
-            self.due.entry(expires).or_default().push(Arc::downgrade(node));
-        }
+        self.raise_expiry(node, expires);
         Ok(self.store.commit([Change::put(&node.id, &node.stored())]))
     }
 
     /// Ends the target with all its descendants, and cuts their work. The store's next flush makes it durable.
     pub fn kill(&mut self, target: &KillTarget) -> Ended {
-        let tasks: Vec<String> = match target {
-            KillTarget::Task(id) => vec![id.clone()],
-            KillTarget::Token(id) => self.node(id).map(|node| node.task.id.clone()).into_iter().collect(),
-            KillTarget::Agent(_) | KillTarget::All => self.tasks.keys().cloned().collect(),
-        };
-        self.remove(tasks, |node| match target {
-            KillTarget::Agent(agent) => node.agent == *agent,
-            KillTarget::Token(id) => node.id == *id,
-            KillTarget::Task(_) | KillTarget::All => true,
-        })
+        match target {
+            KillTarget::Task(id) => self.remove([id.clone()], |_| true),
+            KillTarget::Token(id) => {
+                self.remove(self.node(id).map(|node| node.task.id.clone()), |node| node.id == *id)
+            }
+            KillTarget::Agent(agent) => self.kill_where(|node| node.agent == *agent),
+            KillTarget::All => self.kill_where(|_| true),
+        }
+    }
+
+    pub fn kill_where(&mut self, is_target: impl Fn(&Node) -> bool) -> Ended {
+        self.remove(self.tasks.keys().cloned().collect::<Vec<_>>(), is_target)
+    }
+
+    /// Ends a task or token that this node, being cut off, may not have heard of.
+    pub fn kill_unseen(&self, target: &KillTarget) {
+        self.store.commit(match target {
+            KillTarget::Task(id) => Some(Change::delete::<Task>(id)),
+            KillTarget::Token(id) => Some(Change::delete::<StoredNode>(id)),
+            KillTarget::Agent(_) | KillTarget::All => None,
+        });
+    }
+
+    /// Cuts all work under way, and ends no token.
+    pub fn cut_all(&self) {
+        self.nodes.values().for_each(|node| node.cut(&mut OpenWork::default()));
     }
 
     /// Cuts the work of tokens that have expired, and clears away those that can no longer be renewed.
@@ -145,7 +162,13 @@ impl Tree {
             .commit(self.tasks.values().filter_map(|nodes| nodes.first()?.task.settle()).collect::<Vec<_>>())
     }
 
-    fn link(&mut self, id: String, task: Arc<Task>, stored: StoredNode) -> Refused<Arc<Node>> {
+    pub(super) fn raise_expiry(&mut self, node: &Arc<Node>, expires: i64) {
+        if node.expires.fetch_max(expires, Ordering::SeqCst) < expires {
+            self.due.entry(expires).or_default().push(Arc::downgrade(node));
+        }
+    }
+
+    pub(super) fn link(&mut self, id: String, task: Arc<Task>, stored: StoredNode) -> Refused<Arc<Node>> {
         let parent =
             stored.parent_id.map(|id| self.node(&id).cloned().ok_or_else(super::revoked)).transpose()?;
         let usage = self.usage(&task.agent);
@@ -176,7 +199,24 @@ impl Tree {
         tasks: impl IntoIterator<Item = String>,
         is_target: impl Fn(&Node) -> bool,
     ) -> Ended {
-        let (mut ended, mut changes) = (Ended::default(), Vec::new());
+        let ended = self.unlink(tasks, is_target);
+        if !ended.nodes.is_empty() {
+            let tasks = ended.roots().flat_map(|root| {
+                [Change::delete::<Task>(&root.task.id), Change::delete::<Reserved>(&root.task.id)]
+            });
+            self.store
+                .commit(tasks.chain(ended.nodes.iter().map(|node| Change::delete::<StoredNode>(&node.id))));
+        }
+        ended
+    }
+
+    /// From memory only.
+    pub(super) fn unlink(
+        &mut self,
+        tasks: impl IntoIterator<Item = String>,
+        is_target: impl Fn(&Node) -> bool,
+    ) -> Ended {
+        let mut ended = Ended::default();
         for task_id in tasks {
             let Some(nodes) = self.tasks.get_mut(&task_id) else { continue };
             let dies = |node: &mut Arc<Node>| {
@@ -187,17 +227,13 @@ impl Tree {
                 node.cut(&mut ended.cut);
                 node.counted.lock().take();
                 self.nodes.remove(&node.id);
-                changes.push(Change::delete::<StoredNode>(&node.id));
                 ended.nodes.push(node);
             }
             if nodes.is_empty() {
                 self.tasks.remove(&task_id);
-                changes.extend([Change::delete::<Task>(&task_id), Change::delete::<Reserved>(&task_id)]);
             }
         }
-        if !changes.is_empty() {
-            self.store.commit(changes);
-        }
+
         ended
     }
 }

@@ -8,6 +8,8 @@ use url::Url;
 
 use crate::problem::Fault;
 
+const STORE_SCHEMES: [&str; 4] = ["redis", "rediss", "redis+sentinel", "rediss+sentinel"];
+
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Server {
@@ -17,6 +19,8 @@ pub struct Server {
     /// States that something in front of the listeners provides TLS.
     pub external_tls: bool,
     pub console_url: Option<Url>,
+    /// The URL of Redis, for a cluster.
+    pub store: Option<String>,
 }
 
 /// Paths as written: relative to the policy file.
@@ -35,6 +39,7 @@ impl Default for Server {
             tls: None,
             external_tls: false,
             console_url: None,
+            store: None,
         }
     }
 }
@@ -56,6 +61,14 @@ impl Server {
         }
         if self.console_url.as_ref().is_some_and(|url| !matches!(url.scheme(), "http" | "https")) {
             return Err(Fault::new("`console_url` must start with https:// or http://"));
+        }
+        let is_redis =
+            |url: &str| url.split_once("://").is_some_and(|(scheme, _)| STORE_SCHEMES.contains(&scheme));
+        if self.store.as_deref().is_some_and(|url| !is_redis(url)) {
+            return Err(Fault::new(format!(
+                "`store` is a URL whose scheme is one of {}",
+                STORE_SCHEMES.join(", ")
+            )));
         }
         Ok(())
     }

@@ -95,3 +95,30 @@ pub struct Status {
     pub policy: String,
     pub ca_pem: String,
 }
+
+/// One node of a cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeInfo {
+    pub name: String,
+    /// What is left of its lease.
+    pub lease_ms: i64,
+    pub version: String,
+    pub policy: String,
+}
+
+impl NodeInfo {
+    pub fn is_serving(&self) -> bool {
+        self.lease_ms > 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(tag = "key", rename_all = "snake_case")]
+pub enum Rotate {
+    SigningKey {
+        /// Refuse tokens of the old key at once.
+        #[serde(default)]
+        now: bool,
+    },
+    Ca,
+}

@@ -52,6 +52,8 @@ pub struct KillReceipt {
     /// Agents whose client secret no longer works.
     pub keys_cancelled: Vec<String>,
     pub upstream_tokens: Vec<UpstreamToken>,
+    /// In a cluster, every node. `cut` counts the work of this one alone.
+    pub nodes: Vec<NodeReceipt>,
     pub elapsed_ms: f64,
 }
 
@@ -65,6 +67,13 @@ pub struct UpstreamToken {
     pub expires: Timestamp,
     /// Whether the service was seen to refuse it. Until then, or until it expires, Keyleash keeps trying.
     pub refused: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeReceipt {
+    pub name: String,
+    /// Otherwise it has lost its lease, and applies the kill before it serves again.
+    pub applied: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
