@@ -3,6 +3,22 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Authority, Keyleash, StandIn, billing  # noqa: E402
+from harness.redis import Redis  # noqa: E402
+
+# These run once on each store.
+ABOUT_STATE = (
+    "test_approvals",
+    "test_budgets",
+    "test_tokens",
+    "test_a_child",
+    "test_one_approval",
+    "test_when_a_kill",
+)
+
+
+def pytest_generate_tests(metafunc):
+    if "store" in metafunc.fixturenames and metafunc.definition.path.name.startswith(ABOUT_STATE):
+        metafunc.parametrize("store", ["embedded", "redis"], indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -28,9 +44,22 @@ def stand_in(authority):
 
 
 @pytest.fixture
-def keyleash(tmp_path, authority):
+def store(request, tmp_path):
+    """The URL of the store, or None for the embedded one."""
+    if getattr(request, "param", "embedded") == "embedded":
+        yield None
+        return
+    redis = Redis(tmp_path / "redis")
+    yield redis.url
+    redis.stop()
+
+
+@pytest.fixture
+def keyleash(tmp_path, authority, store):
     """An initialised home. Nothing runs until `keyleash.serve(policy)`."""
     instance = Keyleash(tmp_path / "keyleash", listener_ca=authority.ca_file)
+    if store:
+        instance.env["KEYLEASH_STORE"] = store
     yield instance
     instance.close()
     print(instance.log)
