@@ -6,8 +6,9 @@ use std::fmt;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode};
 use keyleash_policy::{Denial, DenialCode};
+pub use keyleash_sdk::CODE_HEADER;
 use keyleash_sdk::{Code, Problem};
 
 use crate::outbound::UpstreamError;
@@ -101,14 +102,11 @@ impl Refusal {
     pub fn into_problem(self, status: StatusCode) -> Problem {
         let Reasons { code, detail, rule, next_step, approval_id, .. } = *self.0;
         Problem {
-            kind: format!("urn:keyleash:problem:{code}"),
-            title: code.to_string().replace('_', " "),
             status: status.as_u16(),
-            code,
-            detail: detail.into_owned(),
             rule,
             next_step: next_step.map(Cow::into_owned).or_else(|| usual_next_step(code).map(str::to_owned)),
             approval_id,
+            ..Problem::new(code, detail)
         }
     }
 
@@ -130,8 +128,6 @@ impl Refusal {
         response
     }
 }
-
-pub const CODE_HEADER: HeaderName = HeaderName::from_static("keyleash-code");
 
 fn usual_next_step(code: Code) -> Option<&'static str> {
     Some(match code {

@@ -13,6 +13,8 @@ pub struct Agent {
     pub index: usize,
     pub name: String,
     pub owner: String,
+    /// The JWTs that can stand in for its client secret.
+    pub identities: Vec<crate::Identity>,
     pub ttl: Duration,
     /// The longest life that a caller may ask for: `ttl` where the file sets it, else an hour.
     pub max_ttl: Duration,

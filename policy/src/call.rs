@@ -40,7 +40,7 @@ impl<'a> Call<'a> {
     ) -> Result<Self, Denial> {
         let content = Content::new(request.headers, request.query.unwrap_or_default());
         let mut call = Self { policy, service, request, content, plain, others, push: None, message: None };
-        if !call.readings().any(Reading::reads_body) {
+        if !service.is_local && !call.readings().any(Reading::reads_body) {
             call.settle(&[])?;
         }
         Ok(call)
@@ -187,6 +187,10 @@ impl<'a> Call<'a> {
     }
 
     fn settle(&mut self, bytes: &[u8]) -> Result<(), Denial> {
+        if self.service.is_local {
+            let parameters = crate::local::parameters(self.json()?)?;
+            self.plain.actions.iter_mut().for_each(|action| action.arguments.clone_from(&parameters));
+        }
         let intents = self.intents(bytes)?;
         // The plain reading comes last, so that it counts as settled only if all are.
         for reading in self.others.iter_mut().chain([&mut self.plain]) {

@@ -110,6 +110,9 @@ impl Policy {
 
     /// Where a base-URL path, `/s/{service}/{rest}`, leads: the origin and the upstream's path.
     pub fn locate(&self, path: &str) -> Result<(&Origin, String), Denial> {
+        if let Some(name) = path.strip_prefix(crate::AUTHORIZE_PATH) {
+            return self.locate_action(name);
+        }
         let named = path.strip_prefix("/s/").unwrap_or_default();
         let (name, rest) = named.split_at(named.find('/').unwrap_or(named.len()));
         let located = self.service(name).and_then(|service| service.locate(rest));

@@ -16,6 +16,8 @@ pub struct Service {
     /// Its place in [`Policy::services`](crate::Policy::services).
     pub index: usize,
     pub name: String,
+    /// Its operations are local actions: it has no address, and nothing is sent.
+    pub is_local: bool,
     pub preset: Option<String>,
     /// Every URL and pattern of URLs that it answers at.
     pub urls: Vec<String>,

@@ -11,6 +11,7 @@ use keyleash_sdk::Code;
 
 use crate::credentials::{Keyring, Secrets};
 use crate::home::Home;
+use crate::identities::KeySets;
 use crate::notify::Link;
 use crate::outbound::{Dialler, Route, Upstream};
 use crate::refusal::{Refusal, Refused};
@@ -22,6 +23,7 @@ pub struct Config {
     pub policy: Arc<Policy>,
     pub keyring: Keyring,
     pub channels: Arc<[Link]>,
+    pub key_sets: KeySets,
     /// By service.
     upstreams: Vec<(Route, Upstream)>,
     /// By agent.
@@ -69,6 +71,7 @@ impl Config {
         Ok(Self {
             keyring: Keyring::new(&policy, clients, secrets, home, dialler)?,
             channels: links(&policy, home, dialler)?,
+            key_sets: KeySets::new(&policy, home, dialler)?,
             policy,
             upstreams,
             rates,
@@ -79,6 +82,7 @@ impl Config {
     pub fn check(policy: &Policy, home: &Home) -> anyhow::Result<()> {
         let dialler = Dialler::new(Vec::new());
         links(policy, home, &dialler)?;
+        KeySets::new(policy, home, &dialler)?;
         Keyring::check_files(policy, home, &dialler)?;
         policy
             .services()
@@ -143,7 +147,7 @@ fn route(service: &Service, home: &Home) -> anyhow::Result<Route> {
     Ok(Route { connect_to: service.connect_to.clone(), private: service.private, extra_ca_pem })
 }
 
-fn read_ca(file: Option<&Path>, home: &Home) -> anyhow::Result<Option<Vec<u8>>> {
+pub fn read_ca(file: Option<&Path>, home: &Home) -> anyhow::Result<Option<Vec<u8>>> {
     let Some(path) = file.map(|file| home.beside_policy(file)) else { return Ok(None) };
     std::fs::read(&path).map(Some).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -22,7 +22,7 @@ use keyleash_sdk::{Role, User};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
-pub use self::config::{Config, read_policy};
+pub use self::config::{Config, read_ca, read_policy};
 use self::keys::Keys;
 pub use self::keys::is_audit_key;
 pub use self::mint::Asker;

@@ -9,6 +9,7 @@ mod demo;
 mod explain;
 mod identities;
 mod kill;
+mod manual;
 mod notify;
 mod output;
 mod secrets;
@@ -98,6 +99,10 @@ enum Command {
     /// Replace one of the gateway's own keys
     #[command(subcommand)]
     Rotate(store::RotateCommand),
+    /// Print the script that completes this command in a shell
+    Completions(manual::Completions),
+    /// Print the man page
+    Man(manual::Man),
 }
 
 pub fn main() -> ExitCode {
@@ -157,6 +162,8 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Restore(restore) => restore.run(context).await?,
         Command::Rotate(rotate) => rotate.run(context).await?,
         Command::Audit(audit) => audit.run(context).await?,
+        Command::Completions(completions) => completions.run()?,
+        Command::Man(man) => man.run()?,
     }
     Ok(ExitCode::SUCCESS)
 }

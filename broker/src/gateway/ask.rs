@@ -73,7 +73,12 @@ impl Question<'_> {
     fn patience(&self) -> Duration {
         let settings = self.config.policy.approvals();
         let by_rule = self.asked.approval_rules().iter().filter_map(|rule| rule.hold).min();
-        let wait = preferred_wait(&self.request.headers).or(by_rule).or(self.call.service().hold);
+        let wait = self
+            .request
+            .wait
+            .or(preferred_wait(&self.request.headers))
+            .or(by_rule)
+            .or(self.call.service().hold);
         wait.unwrap_or(settings.hold).min(settings.expires)
     }
 

@@ -5,6 +5,7 @@ mod ask;
 mod authenticate;
 mod body;
 mod ca;
+mod local;
 mod oauth;
 mod outcome;
 mod outgoing;
@@ -12,6 +13,7 @@ mod permit;
 mod pipeline;
 mod placeholder;
 mod reply;
+mod sdk_headers;
 mod trail;
 mod tunnel;
 
@@ -37,7 +39,8 @@ pub enum Way {
 
 pub async fn serve(broker: Arc<Broker>, listener: Listener) {
     let (shutdown, api) = (broker.shutdown.clone(), api::router(&broker));
-    let handle = move |seat: Arc<Seat>, request: Request<Incoming>| {
+    let handle = move |seat: Arc<Seat>, mut request: Request<Incoming>| {
+        sdk_headers::adopt_origin(&mut request);
         // Every HTTP/2 request names an authority, so there only the proxy's header tells them apart.
         let is_proxied = match request.version() {
             Version::HTTP_2 => request.headers().contains_key(PROXY_AUTHORIZATION),
@@ -47,7 +50,10 @@ pub async fn serve(broker: Arc<Broker>, listener: Listener) {
             tunnel::open(broker.clone(), seat, request).boxed()
         } else if is_proxied {
             pipeline::handle(broker.clone(), seat, Way::AbsoluteForm, request).boxed()
-        } else if request.uri().path().starts_with("/s/") {
+        } else if ["/s/", keyleash_policy::AUTHORIZE_PATH]
+            .iter()
+            .any(|start| request.uri().path().starts_with(start))
+        {
             pipeline::handle(broker.clone(), seat, Way::BaseUrl, request).boxed()
         } else {
             listen::route(api.clone(), seat, request).boxed()

@@ -27,6 +27,8 @@ pub struct Outgoing {
     pub headers: HeaderMap,
     /// The agent's side of a WebSocket.
     pub upgrade: Option<OnUpgrade>,
+    /// How long the caller lets it be held for a person.
+    pub wait: Option<std::time::Duration>,
 }
 
 impl Way {
@@ -91,6 +93,7 @@ impl Outgoing {
         let wants_trailers = items(headers, &TE).any(|item| item.eq_ignore_ascii_case("trailers"));
         let is_websocket = items(headers, &UPGRADE).any(|item| item.eq_ignore_ascii_case("websocket"));
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| is_websocket);
+        let wait = super::sdk_headers::take_wait(headers);
         remove_hop_headers(headers, |name, value| name == "expect" || signer.is_in(value.as_bytes()));
 
         headers.insert(
@@ -104,11 +107,11 @@ impl Outgoing {
         if upgrade.is_some() {
             mark_as_upgrade(headers);
         }
-        Ok(Self { method: head.method, origin, path, query, headers: head.headers, upgrade })
+        Ok(Self { method: head.method, origin, path, query, headers: head.headers, upgrade, wait })
     }
 
     pub fn as_judged(&self) -> Request<'_> {
-        let Self { method, origin, path, query, headers, upgrade } = self;
+        let Self { method, origin, path, query, headers, upgrade, .. } = self;
         Request { method, origin, path, query: query.as_deref(), headers, websocket: upgrade.is_some() }
     }
 

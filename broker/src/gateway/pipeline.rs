@@ -61,11 +61,15 @@ async fn run(way: &Way, request: Request<Incoming>, trail: &mut Trail<'_>) -> Re
 
     let call = async {
         let (config, permit) = permit(&request, &mut body, &flight, trail).await?;
+        if permit.service().is_local {
+            return Ok(None);
+        }
         let sent = body.whole().map(|whole| &whole.sent[..]);
         let attached = config.keyring.attach(&permit, &mut request, sent).await?;
-        reply::exchange(&config, &permit, request, body, attached, trail).await
+        reply::exchange(&config, &permit, request, body, attached, trail).await.map(Some)
     };
     let answer = Abortable::new(call, stopped).await.unwrap_or_else(|_| Err(node.cause_of_cut()))?;
+    let Some(answer) = answer else { return Ok(super::local::permitted(trail)) };
     answer.stream_back(flight, trail)
 }
 

@@ -5,16 +5,18 @@ use std::collections::BTreeSet;
 use keyleash_sdk::{AgentKey, Code, Revive, Stop};
 use serde::{Deserialize, Serialize};
 
+use super::assertions::Assertions;
 use crate::random;
 use crate::refusal::{Refusal, Refused};
 use crate::store::{Plain, Record, Store, Table};
 
 /// Stands for every agent, those that a later policy adds too. No agent can have this name.
-const EVERY_AGENT: &str = "*";
+pub(super) const EVERY_AGENT: &str = "*";
 
 pub struct Agents {
     keys: Table<KeyDigest>,
     stops: Table<StoredStop>,
+    pub(super) assertions: Assertions,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -37,7 +39,11 @@ impl Record for StoredStop {
 
 impl Agents {
     pub fn load(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self { keys: Table::open(store)?, stops: Table::open(store)? })
+        Ok(Self {
+            keys: Table::open(store)?,
+            stops: Table::open(store)?,
+            assertions: Assertions::load(store)?,
+        })
     }
 
     pub fn authenticate(&self, agent: &str, secret: &str) -> bool {
@@ -75,6 +81,7 @@ impl Agents {
 
     /// Stops one agent, or all. Returns the agents whose client secret that cancels.
     pub fn stop(&self, agent: Option<&str>, stop: Stop) -> Vec<String> {
+        self.assertions.cancel(agent.unwrap_or(EVERY_AGENT), stop.time);
         self.stops.write().put(agent.unwrap_or(EVERY_AGENT), StoredStop { stop, except: BTreeSet::new() });
         let cancelled = self.keys.write().remove_where(|name, _| agent.is_none_or(|agent| agent == name));
         cancelled.into_iter().map(|(name, _)| name).collect()

@@ -1,9 +1,12 @@
 //! Who can prove what: people by a user key, agents by a client secret.
 
 mod agents;
+mod assertions;
+mod key_sets;
 mod users;
 
 pub use agents::{Agents, keep_stops};
+pub use key_sets::KeySets;
 pub use users::{Users, require_any};
 
 use crate::refusal::{Refusal, Refused};

@@ -51,7 +51,10 @@ pub(super) fn load(
             }
         }
     }
+    let identity =
+        |table: &Spanned<_>| report.check(table, crate::Identity::compile(name.get_ref(), table.get_ref()));
     Agent {
+        identities: table.identity.iter().filter_map(identity).collect(),
         index: policy.agents.len(),
         name: report.name(name),
         owner: table.owner,

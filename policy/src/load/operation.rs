@@ -29,7 +29,7 @@ pub(super) fn add(
         incidental: table.incidental.unwrap_or(false),
         permission: table.permission.clone(),
         params: [shared, if table.id.is_some() { learned } else { &[] }].concat(),
-        takes_arguments: false,
+        takes_arguments: service.is_local,
         keys: Vec::new(),
         summary: None,
         when: None,
@@ -67,7 +67,9 @@ pub(super) fn add(
 fn compile(operation: &mut Operation, table: OperationTable) -> Result<Vec<Match>, Fault> {
     operation.matches = table.matches.map(|matches| matches.into_list()).unwrap_or_default();
     if operation.matches.is_empty() {
-        return Err(Fault::new("missing key `match`").help("for example: match = \"GET /v1/items/{id}\""));
+        return Err(Fault::new("missing key `match`").help(
+            "for example: match = \"GET /v1/items/{id}\"; a local action belongs in a service with no `url`",
+        ));
     }
     let mut matches = Vec::new();
     for text in &operation.matches {
@@ -80,7 +82,7 @@ fn compile(operation: &mut Operation, table: OperationTable) -> Result<Vec<Match
     operation.params.dedup();
     operation.keys =
         matches.iter().map(|found| found.target.key.clone()).filter(|key| !key.is_empty()).collect();
-    operation.takes_arguments =
+    operation.takes_arguments |=
         matches.iter().any(|found| matches!(found.target.protocol, Protocol::Graphql | Protocol::Mcp));
 
     if table.tier.is_none() {

@@ -28,6 +28,7 @@ pub(super) fn load(
     // A hold that the file states, for the service or for all, comes before a preset's.
     table.hold = table.hold.or(stated_hold.filter(|_| table.preset.is_some()));
     complete(policy, name, &mut table, report);
+    let is_local = crate::local::complete(name, &mut table);
     let mounts = mounts::load(index, name, &table, report);
     let protected_refs = protected_refs(&table, report);
     let port = mounts.first().map_or(443, |mount| mount.get_ref().port);
@@ -56,7 +57,7 @@ pub(super) fn load(
         report
             .warn(name, Fault::new(format!("`{name}` has no operations, so every request to it is denied")));
     }
-    let mounts: Vec<Mount> = mounts.into_iter().map(Spanned::into_inner).collect();
+    let mounts: Vec<Mount> = mounts.into_iter().filter(|_| !is_local).map(Spanned::into_inner).collect();
     let (mut seen, mut seen_urls) = (BTreeSet::new(), BTreeSet::new());
     let origins =
         mounts.iter().filter_map(Mount::origin).filter(|origin| seen.insert(origin.clone())).collect();
@@ -64,6 +65,7 @@ pub(super) fn load(
     let mut service = Service {
         urls: mounts.iter().map(Mount::to_string).filter(|url| seen_urls.insert(url.clone())).collect(),
         index,
+        is_local,
         name: report.name(name),
         preset: table.preset.map(Spanned::into_inner),
         origins,

@@ -14,6 +14,7 @@ use crate::{Grant, Tier};
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct AgentTable {
     pub owner: String,
+    pub identity: Vec<Spanned<super::IdentityTable>>,
     pub allow: Vec<Spanned<RuleEntry>>,
     pub ask: Vec<Spanned<RuleEntry>>,
     pub deny: Vec<Spanned<RuleEntry>>,

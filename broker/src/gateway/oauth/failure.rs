@@ -26,7 +26,9 @@ impl From<Refusal> for Failure {
         let code = refusal.code();
         let (status, error) = match code {
             Code::Unauthenticated => (code.status(), "invalid_client"),
-            Code::RateLimited | Code::StoreUnavailable => (code.status(), "temporarily_unavailable"),
+            Code::RateLimited | Code::StoreUnavailable | Code::CredentialUnavailable => {
+                (code.status(), "temporarily_unavailable")
+            }
             Code::InvalidScope => (StatusCode::BAD_REQUEST, "invalid_scope"),
             Code::Forbidden => (StatusCode::BAD_REQUEST, "unauthorized_client"),
             Code::NotFound => (StatusCode::BAD_REQUEST, "invalid_grant"),

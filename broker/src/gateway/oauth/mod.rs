@@ -11,7 +11,7 @@ use axum::{Extension, Json};
 use http::header::{AUTHORIZATION, CACHE_CONTROL, HOST};
 use http::{HeaderMap, Uri};
 use jiff::Timestamp;
-use keyleash_sdk::oauth::{ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, JWT_TYPE, TOKEN_EXCHANGE};
+use keyleash_sdk::oauth::{ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, JWT_BEARER, JWT_TYPE, TOKEN_EXCHANGE};
 use keyleash_sdk::{Code, TokenReply};
 use serde_json::{Value, json};
 
@@ -35,7 +35,9 @@ pub async fn metadata(broker: On, uri: Uri, headers: HeaderMap) -> Json<Value> {
     let is_tls = own.starts_with("https:") || broker.config().policy.server().external_tls;
     let issuer =
         named.map_or(own.to_owned(), |named| format!("{}://{named}", if is_tls { "https" } else { "http" }));
-    let secrets = ["client_secret_basic", "client_secret_post"];
+    let methods = ["client_secret_basic", "client_secret_post", "private_key_jwt"];
+    let or_none = [&methods[..], &["none"]].concat();
+    let algorithms = ["ES256", "ES384", "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "EdDSA"];
     Json(json!({
         "issuer": issuer,
         "token_endpoint": format!("{issuer}/oauth/token"),
@@ -44,9 +46,12 @@ pub async fn metadata(broker: On, uri: Uri, headers: HeaderMap) -> Json<Value> {
         "jwks_uri": format!("{issuer}/jwks.json"),
         "response_types_supported": [],
         "grant_types_supported": [CLIENT_CREDENTIALS, TOKEN_EXCHANGE],
-        "token_endpoint_auth_methods_supported": ["client_secret_basic", "client_secret_post", "none"],
-        "revocation_endpoint_auth_methods_supported": ["client_secret_basic", "client_secret_post", "none"],
-        "introspection_endpoint_auth_methods_supported": secrets,
+        "token_endpoint_auth_methods_supported": or_none,
+        "token_endpoint_auth_signing_alg_values_supported": algorithms,
+        "revocation_endpoint_auth_methods_supported": or_none,
+        "revocation_endpoint_auth_signing_alg_values_supported": algorithms,
+        "introspection_endpoint_auth_methods_supported": methods,
+        "introspection_endpoint_auth_signing_alg_values_supported": algorithms,
     }))
 }
 
@@ -56,7 +61,7 @@ pub async fn token(
     headers: HeaderMap,
     form: Form,
 ) -> Result<impl IntoResponse, Failure> {
-    let client = client(&broker, &seat, &headers, &form, "mint")?;
+    let client = client(&broker, &seat, &headers, &form, "mint").await?;
     let reply = match form.required("grant_type")? {
         CLIENT_CREDENTIALS => {
             let agent = client.ok_or_else(|| unknown_client("the request has no client id and secret"))?;
@@ -106,7 +111,7 @@ async fn exchange(broker: &Broker, seat: &Seat, form: &Form) -> Result<TokenRepl
 
 /// Holding a token is authority enough to give it up. A JWT that a renewal has outlived is not.
 pub async fn revoke(broker: On, seat: Via, headers: HeaderMap, form: Form) -> Result<(), Failure> {
-    let client = client(&broker, &seat, &headers, &form, "revoke")?;
+    let client = client(&broker, &seat, &headers, &form, "revoke").await?;
     if let Ok(claims) = broker.tokens.signer.verify(form.required("token")?.as_bytes())
         && (Timestamp::now().as_second() < claims.exp
             || client == Some(claims.sub)
@@ -125,7 +130,7 @@ pub async fn introspect(
 ) -> Result<impl IntoResponse, Failure> {
     let is_bearer =
         headers.get(AUTHORIZATION).and_then(bearer).is_some() && as_bearer(&broker.tokens, &headers).is_ok();
-    if client(&broker, &seat, &headers, &form, "introspect")?.is_none() && !is_bearer {
+    if client(&broker, &seat, &headers, &form, "introspect").await?.is_none() && !is_bearer {
         return Err(unknown_client("introspection needs a client secret, or a live token as bearer").into());
     }
     let token = form.required("token")?.as_bytes();
@@ -148,14 +153,22 @@ struct Active {
     claims: crate::tokens::Claims,
 }
 
-/// The agent whose client secret the request carries, if it carries one.
-fn client(
+/// The agent whose client secret or JWT the request carries, if it carries one.
+async fn client(
     broker: &Broker,
     seat: &Seat,
     headers: &HeaderMap,
     form: &Form,
     kind: &str,
 ) -> Refused<Option<String>> {
+    if let Some(jwt) = form.get("client_assertion") {
+        if form.get("client_assertion_type") != Some(JWT_BEARER) {
+            return Err(Refusal::invalid(format!("`client_assertion_type` must be {JWT_BEARER}")));
+        }
+        let agent = broker.authenticate_assertion(form.get("client_id"), jwt, &seat.peer).await?;
+        let usage = broker.tokens.tree().usage(&agent);
+        return seat.claim(&usage).map(|()| Some(agent));
+    }
     let decode =
         |text: String| form_urlencoded::parse(text.as_bytes()).map(|(text, _)| text).collect::<String>();
     let in_header =

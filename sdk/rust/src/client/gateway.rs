@@ -1,15 +1,19 @@
 //! An agent's side: tokens, and what they may know of themselves.
 
+use std::io;
 use std::time::Duration;
 
-use http::Method;
+use http::{Method, Uri};
+use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tower::ServiceExt;
 
-use super::Error;
-use super::transport::{Transport, malformed, segment};
+use super::transport::{HttpClient, Transport, malformed, segment};
+use super::{Error, Identity};
 use crate::oauth::{ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, TOKEN_EXCHANGE};
-use crate::{AgentKey, ApprovalStatus, SelfInfo, TokenOptions, TokenReply};
+use crate::{ApprovalStatus, SelfInfo, TokenOptions, TokenReply};
 
 #[derive(Clone)]
 pub struct GatewayClient {
@@ -32,18 +36,36 @@ impl GatewayClient {
         &self.transport.url
     }
 
-    pub async fn start_task(&self, key: &AgentKey, options: &TokenOptions) -> Result<TokenReply, Error> {
-        self.token(as_agent(key), options).await
+    pub(crate) fn uri(&self) -> &Uri {
+        &self.transport.uri
+    }
+
+    pub(crate) fn http(&self) -> &HttpClient {
+        &self.transport.client
+    }
+
+    /// A bare connection, inside TLS where the gateway has it.
+    pub(crate) async fn connect(&self) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+        let connecting = self.transport.connector.clone().oneshot(self.uri().clone());
+        connecting.await.map(TokioIo::new).map_err(io::Error::other)
+    }
+
+    pub async fn start_task(
+        &self,
+        agent: impl Into<Identity>,
+        options: &TokenOptions,
+    ) -> Result<TokenReply, Error> {
+        self.token(self.as_agent(agent.into()).await?, options).await
     }
 
     /// `ttl` is in seconds; without it the token lives as long as it first did.
     pub async fn renew_task(
         &self,
-        key: &AgentKey,
+        agent: impl Into<Identity>,
         task_id: &str,
         ttl: Option<u64>,
     ) -> Result<TokenReply, Error> {
-        let mut form = as_agent(key);
+        let mut form = self.as_agent(agent.into()).await?;
         form.push(("task_id", task_id.to_owned()));
         self.token(form, &TokenOptions { ttl, ..TokenOptions::default() }).await
     }
@@ -120,6 +142,12 @@ impl GatewayClient {
         self.transport.call(Method::GET, &path).bearer(token).waiting(wait).reply().await
     }
 
+    async fn as_agent(&self, agent: Identity) -> Result<Form, Error> {
+        let mut form = agent.fields(self.url()).await?;
+        form.push(("grant_type", CLIENT_CREDENTIALS.to_owned()));
+        Ok(form)
+    }
+
     async fn token(&self, mut form: Form, options: &TokenOptions) -> Result<TokenReply, Error> {
         form.extend((!options.scope.is_empty()).then(|| ("scope", options.scope.join(" "))));
         form.extend(options.ttl.map(|ttl| ("ttl", ttl.to_string())));
@@ -128,14 +156,6 @@ impl GatewayClient {
         form.extend(options.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
         self.transport.call(Method::POST, "/oauth/token").form(&form).reply().await
     }
-}
-
-fn as_agent(key: &AgentKey) -> Form {
-    vec![
-        ("grant_type", CLIENT_CREDENTIALS.to_owned()),
-        ("client_id", key.client_id.clone()),
-        ("client_secret", key.client_secret.clone()),
-    ]
 }
 
 fn as_parent(token: &str) -> Form {

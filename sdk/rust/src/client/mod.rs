@@ -2,10 +2,14 @@
 
 mod console;
 mod gateway;
+mod identity;
 mod transport;
 
 pub use console::ConsoleClient;
 pub use gateway::GatewayClient;
+pub use identity::{Identity, Proof};
+pub(crate) use identity::{random_hex, read_text, required, variable};
+pub(crate) use transport::{malformed, root_cause, segment};
 
 use crate::{Code, Problem, oauth};
 
@@ -22,6 +26,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn refused(code: Code, detail: &str) -> Self {
+        Self::Refused(Box::new(Problem::new(code, detail)))
+    }
+
     /// Set when Keyleash itself refused.
     pub fn code(&self) -> Option<Code> {
         match self {

@@ -23,8 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Transport {
     pub url: String,
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    pub uri: Uri,
+    pub client: HttpClient,
+    pub connector: HttpsConnector<HttpConnector>,
 }
+
+pub type HttpClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
 pub struct Call<'a> {
     transport: &'a Transport,
@@ -56,8 +60,12 @@ impl Transport {
             let name = name.to_owned().try_into().map_err(malformed)?;
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
-        let client = Client::builder(TokioExecutor::new()).build(builder.enable_http1().build());
-        Ok(Self { url: url.trim_end_matches('/').to_owned(), client })
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let connector = builder.enable_http1().wrap_connector(tcp);
+        let client = Client::builder(TokioExecutor::new()).build(connector.clone());
+        Ok(Self { url: url.trim_end_matches('/').to_owned(), uri, client, connector })
     }
 
     pub fn call(&self, method: Method, path: &str) -> Call<'_> {
@@ -96,8 +104,14 @@ impl Call<'_> {
         let url = &self.transport.url;
         let request = self.head.body(Full::new(self.body?)).map_err(malformed)?;
         let exchange = async {
-            let (head, body) = self.transport.client.request(request).await.map_err(root_cause)?.into_parts();
-            Ok((head.status, body.collect().await.map_err(root_cause)?.to_bytes()))
+            let (head, body) = self
+                .transport
+                .client
+                .request(request)
+                .await
+                .map_err(|error| root_cause(&error))?
+                .into_parts();
+            Ok((head.status, body.collect().await.map_err(|error| root_cause(&error))?.to_bytes()))
         };
         let (status, body) = tokio::time::timeout(self.wait.saturating_add(PATIENCE), exchange)
             .await
@@ -122,7 +136,7 @@ pub fn malformed(cause: impl Display) -> Error {
     Error::Malformed(cause.to_string())
 }
 
-fn root_cause(error: impl std::error::Error) -> String {
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }

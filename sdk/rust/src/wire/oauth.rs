@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const CLIENT_CREDENTIALS: &str = "client_credentials";
 pub const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 pub const ACCESS_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:access_token";
+pub const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 pub const JWT_TYPE: &str = "urn:ietf:params:oauth:token-type:jwt";
 
 /// What a caller may choose about a new token.
@@ -25,7 +26,20 @@ pub struct TokenOptions {
     pub sandbox: Option<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+impl TokenOptions {
+    /// These grants and no more. With none, minting fails rather than giving all.
+    pub fn scope(grants: impl IntoIterator<Item: Into<String>>) -> Self {
+        let scope: Vec<String> = grants.into_iter().map(Into::into).collect();
+        let is_empty = scope.iter().all(String::is_empty);
+        Self { scope: if is_empty { vec!["(empty)".to_owned()] } else { scope }, ..Self::default() }
+    }
+
+    pub fn purpose(self, purpose: impl Into<String>) -> Self {
+        Self { purpose: Some(purpose.into()), ..self }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TokenReply {
     pub access_token: String,
     pub issued_token_type: String,

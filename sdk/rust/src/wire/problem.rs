@@ -92,6 +92,21 @@ pub struct Problem {
     pub approval_id: Option<String>,
 }
 
+impl Problem {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self {
+            kind: format!("urn:keyleash:problem:{code}"),
+            title: code.to_string().replace('_', " "),
+            status: code.status().as_u16(),
+            code,
+            detail: detail.into(),
+            rule: None,
+            next_step: None,
+            approval_id: None,
+        }
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.detail)?;

@@ -1,0 +1,14 @@
+//! The answer to a request for a local action. Its permit is all that the caller wants, so nothing is sent.
+
+use axum::response::{IntoResponse, Response};
+use http::{HeaderMap, StatusCode};
+
+use super::trail::Trail;
+
+pub fn permitted(trail: &mut Trail<'_>) -> Response {
+    if let Some(mut outcome) = trail.outcome.take() {
+        outcome.answered(StatusCode::NO_CONTENT, &HeaderMap::new());
+        outcome.is_complete = true;
+    }
+    StatusCode::NO_CONTENT.into_response()
+}
