@@ -98,8 +98,13 @@ impl Agents {
     }
 }
 
-/// Going back to a backup must not revive an agent that is stopped now, nor its client secret.
+/// Going back to a backup must not revive an agent that is stopped now, nor its client secret or JWTs.
 pub fn keep_stops(restored: &mut Vec<Plain>, mut current: Vec<Plain>) {
+    let jwts: Vec<Plain> =
+        current.extract_if(.., |record| Assertions::TABLES.contains(&&*record.table)).collect();
+    let newer: BTreeSet<_> = jwts.iter().map(|record| (&record.table, &record.id)).collect();
+    restored.retain(|record| !newer.contains(&(&record.table, &record.id)));
+    restored.extend(jwts);
     current.retain(|record| record.table == StoredStop::TABLE);
     restored.retain(|record| match record.table.as_str() {
         StoredStop::TABLE => !current.iter().any(|stop| stop.id == record.id),

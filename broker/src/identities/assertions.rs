@@ -1,6 +1,7 @@
 //! Agents that prove who they are with a JWT, as in RFC 7523: their platform's, or one that they sign.
 
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jsonwebtoken::errors::ErrorKind;
@@ -22,6 +23,7 @@ const LEEWAY: i64 = 30;
 const LONGEST_OWN_JWT: i64 = 3600;
 const REMEMBERED_FOR_AN_AGENT: usize = 100_000;
 const SWEEP_SECONDS: i64 = 60;
+const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 pub struct Assertions {
     /// By agent and the digest of `jti`.
@@ -46,6 +48,8 @@ impl Record for KilledAt {
 }
 
 impl Assertions {
+    pub(super) const TABLES: [&str; 2] = [UsedUntil::TABLE, KilledAt::TABLE];
+
     pub fn load(store: &Store) -> anyhow::Result<Self> {
         Ok(Self { used: Table::open(store)?, kills: Table::open(store)?, swept: AtomicI64::new(0) })
     }
@@ -66,9 +70,8 @@ impl Assertions {
         }
     }
 
-    fn use_once(&self, agent: &str, claims: &Value) -> Refused<()> {
+    fn use_once(&self, agent: &str, id: &str, claims: &Value) -> Refused<()> {
         let now = Timestamp::now().as_second();
-        let jti = claims.get("jti").and_then(Value::as_str).ok_or_else(|| refused("the JWT has no `jti`"))?;
         let expires = seconds(claims, "exp").filter(|expires| *expires <= now + LONGEST_OWN_JWT + LEEWAY);
         let expires = expires.ok_or_else(|| refused("the JWT's `exp` is over an hour away"))?;
 
@@ -76,15 +79,14 @@ impl Assertions {
         if self.swept.fetch_max(now / SWEEP_SECONDS, Ordering::Relaxed) < now / SWEEP_SECONDS {
             used.remove_where(|_, until| until.0 < now);
         }
-        let id = format!("{prefix}{}", random::key_digest(jti));
-        if used.contains_key(&id) {
+        if used.contains_key(id) {
             return Err(refused("the JWT has been used before; sign a new one for each request"));
         }
         let own = used.range(prefix.clone()..).take_while(|(id, _)| id.starts_with(&prefix));
         if used.len() >= REMEMBERED_FOR_AN_AGENT && own.count() >= REMEMBERED_FOR_AN_AGENT {
             return Err(Refusal::over_limit("unexpired JWTs of an agent", REMEMBERED_FOR_AN_AGENT));
         }
-        used.put(&id, UsedUntil(expires + LEEWAY + SWEEP_SECONDS));
+        used.put(id, UsedUntil(expires + LEEWAY + SWEEP_SECONDS));
         Ok(())
     }
 }
@@ -154,7 +156,12 @@ impl Broker {
         self.agents.assertions.check_not_cancelled(agent, claims)?;
         if identity.is_own_key() {
             self.writable()?;
-            self.agents.assertions.use_once(agent, claims)?;
+            let jti =
+                claims.get("jti").and_then(Value::as_str).ok_or_else(|| refused("the JWT has no `jti`"))?;
+            let id = format!("{agent} {}", random::key_digest(jti));
+            let turn = self.store.turn(&format!("assertion {id}"), LONGEST_TURN).await?;
+            self.agents.assertions.use_once(agent, &id, claims)?;
+            turn.finish().await?;
             self.store.flush().durable().await?;
         }
         Ok(())
