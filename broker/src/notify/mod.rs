@@ -115,7 +115,7 @@ pub async fn test(broker: &Broker, user: &User, which: &TestChannels) -> Refused
             error: sent.err().map(|failure| failure.cause),
         }
     };
-    Ok(join_all(links.into_iter().map(|link| try_one(link))).await)
+    Ok(join_all(links.into_iter().map(try_one)).await)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -21,9 +21,15 @@ pub const TIERS: [Tier; 3] = [Tier::Read, Tier::Write, Tier::Irreversible];
 /// The upper bounds of the histogram of upstreams' delay, in milliseconds.
 pub const BUCKETS: [u64; 11] = [5, 10, 25, 50, 100, 250, 500, 1000, 5000, 30_000, 120_000];
 
-/// By agent and then by service, so that a look-up allocates nothing.
 #[derive(Default)]
-pub struct Counters(RwLock<(usize, BTreeMap<String, BTreeMap<String, Arc<Series>>>)>);
+pub struct Counters(RwLock<Index>);
+
+#[derive(Default)]
+struct Index {
+    count: usize,
+    /// And then by service: nested, so that a look-up allocates nothing.
+    agents: BTreeMap<String, BTreeMap<String, Arc<Series>>>,
+}
 
 #[derive(Default)]
 pub struct Series {
@@ -46,10 +52,10 @@ pub struct Events(Mutex<BTreeMap<(String, bool), u64>>);
 
 impl Counters {
     pub fn series(&self, agent: &str, service: &str) -> Arc<Series> {
-        if let Some(series) = self.0.read().1.get(agent).and_then(|services| services.get(service)) {
+        if let Some(series) = self.0.read().agents.get(agent).and_then(|services| services.get(service)) {
             return series.clone();
         }
-        let (count, agents) = &mut *self.0.write();
+        let Index { count, agents } = &mut *self.0.write();
         let (agent, service) = if *count < MOST_SERIES { (agent, service) } else { (OVERFLOW, OVERFLOW) };
         let entry = agents.entry(agent.to_owned()).or_default().entry(service.to_owned());
         let series = entry.or_insert_with(|| {
@@ -62,7 +68,7 @@ impl Counters {
     /// Each with its agent and service.
     pub fn all(&self) -> Vec<(String, String, Arc<Series>)> {
         let mut all = Vec::new();
-        for (agent, services) in &self.0.read().1 {
+        for (agent, services) in &self.0.read().agents {
             all.extend(
                 services.iter().map(|(service, series)| (agent.clone(), service.clone(), series.clone())),
             );
