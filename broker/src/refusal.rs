@@ -112,7 +112,9 @@ impl Refusal {
 
     fn respond(self, status: StatusCode) -> Response {
         let (code, retry_after) = (self.code(), self.0.retry_after_seconds);
-        let mut body = serde_json::to_vec(&self.into_problem(status)).unwrap_or_default();
+        let problem = self.into_problem(status);
+        let mut body =
+            serde_json::to_vec(&Reply { message: &problem.detail, problem: &problem }).unwrap_or_default();
         body.push(b'\n');
         let mut response = Response::new(Body::from(body));
         *response.status_mut() = status;
@@ -127,6 +129,14 @@ impl Refusal {
         }
         response
     }
+}
+
+/// OpenAI's SDK and gh show only an error's `message`.
+#[derive(serde::Serialize)]
+struct Reply<'a> {
+    #[serde(flatten)]
+    problem: &'a Problem,
+    message: &'a str,
 }
 
 fn usual_next_step(code: Code) -> Option<&'static str> {
@@ -185,6 +195,7 @@ impl From<UpstreamError> for Refusal {
             UpstreamError::Unreachable(_) => Code::UpstreamUnreachable,
             UpstreamError::Tls(_) => Code::UpstreamTls,
             UpstreamError::Timeout => Code::UpstreamTimeout,
+            UpstreamError::Denied(denial) => return denial.into(),
         };
         Self::new(code, error.to_string())
     }

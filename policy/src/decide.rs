@@ -235,7 +235,8 @@ fn shown(action: &Action<'_>) -> String {
     let text = action
         .named()
         .fold(action.operation.to_string(), |text, (name, value)| format!("{text},{name}={value}"));
-    crate::denial::brief(&text)
+    let is_stranger = action.operation.id.is_some() && action.named.is_empty();
+    crate::denial::brief(&text) + if is_stranger { ", on an id that this task has not queried," } else { "" }
 }
 
 /// Tells an agent which forms of the operation it does hold.

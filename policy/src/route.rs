@@ -12,6 +12,9 @@ use crate::grant::is_name;
 use crate::problem::Fault;
 use crate::protocol::Target;
 
+/// `{_}` and `{*_}` match without giving a parameter.
+const UNNAMED: &str = "_";
+
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
     parts: Vec<Part>,
@@ -56,7 +59,7 @@ impl Pattern {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| match part {
             Part::Text(_) => None,
-            Part::One { name, .. } | Part::Many(name) => Some(name.as_str()),
+            Part::One { name, .. } | Part::Many(name) => Some(name.as_str()).filter(|name| *name != UNNAMED),
         })
     }
 
@@ -70,6 +73,7 @@ impl Pattern {
             segments = rest;
             match (part, taken) {
                 (Part::Text(_), _) => {}
+                (Part::One { name, .. } | Part::Many(name), _) if name == UNNAMED => {}
                 (Part::One { name, before, after }, [segment]) => {
                     let inner = before.len()..segment.len().saturating_sub(after.len());
                     params.push((

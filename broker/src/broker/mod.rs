@@ -31,6 +31,7 @@ use crate::audit::{Anonymous, Audit, Subject};
 use crate::console::{Accounts, Verdicts};
 use crate::credentials::Secrets;
 use crate::gateway::Ca;
+use crate::gateway::protocols::{Ids, Pins};
 use crate::home::{Home, HomeLock, write_private};
 use crate::identities::{Agents, Users};
 use crate::listen::Shutdown;
@@ -59,6 +60,8 @@ pub struct Broker {
     pub approvals: Approvals,
     pub notifier: Notifier,
     pub(crate) secrets: Arc<Secrets>,
+    pub pins: Pins,
+    pub ids: Ids,
     keys: Keys,
     ca: ArcSwap<Ca>,
     pub dialler: Arc<Dialler>,
@@ -102,6 +105,8 @@ impl Broker {
             accounts: Accounts::load(&store)?,
             verdicts: Verdicts::default(),
             agents: Agents::load(&store)?,
+            pins: Pins::load(&store)?,
+            ids: Ids::default(),
             anonymous: Anonymous::default(),
             shutdown: Shutdown::default(),
             telemetry: Telemetry::default(),

@@ -10,10 +10,12 @@ mod explain;
 mod identities;
 mod kill;
 mod manual;
+mod mcp;
 mod notify;
 mod output;
 mod secrets;
 mod serve;
+mod service;
 mod setup;
 mod store;
 mod tasks;
@@ -59,6 +61,12 @@ enum Command {
     Explain(explain::Explain),
     /// Print the certificate that agents' clients must trust
     Ca,
+    /// Add, show and import services
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
+    /// Review the tools of an MCP server
+    #[command(subcommand)]
+    Mcp(mcp::Mcp),
     /// Manage the secrets that Keyleash attaches to calls
     #[command(subcommand)]
     Secret(secrets::Secret),
@@ -146,6 +154,8 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Explain(explain) => explain.run(context)?,
         Command::Ca => setup::ca(context).await?,
         Command::Connect(connect) => connect.run(context).await?,
+        Command::Service(service) => service.run(context).await?,
+        Command::Mcp(mcp) => mcp.run(context).await?,
         Command::Secret(secret) => secret.run(context).await?,
         Command::Agent(agent) => agent.run(context).await?,
         Command::User(user) => user.run(context).await?,

@@ -15,6 +15,7 @@ use keyleash_sdk::{
 
 use crate::approvals::Ballot;
 use crate::broker::{Asker, Broker};
+use crate::gateway::protocols::Fingerprints;
 use crate::identities::require_any;
 use crate::listen::Seat;
 use crate::notify;
@@ -35,6 +36,7 @@ pub fn routes() -> Router<Arc<Broker>> {
         .route("/secrets/{name}", put(set_secret).delete(remove_secret))
         .route("/services/{name}/connect", post(start_connect))
         .route("/services/{name}/connect/finish", post(finish_connect))
+        .route("/services/{name}/pins", get(pinned_tools).post(pin_tools))
         .route("/users", get(users).post(add_user))
         .route("/users/{name}", delete(remove_user))
         .route("/agents", get(agents))
@@ -106,6 +108,14 @@ async fn set_secret(broker: On, user: By, name: Path<String>, value: Bytes) -> R
 
 async fn remove_secret(broker: On, user: By, name: Path<String>) -> Reply<SecretInfo> {
     broker.remove_secret(&user, &name).await.map(Json)
+}
+
+async fn pinned_tools(broker: On, user: By, name: Path<String>) -> Reply<Option<Fingerprints>> {
+    broker.pinned_tools(&user, &name).map(Json)
+}
+
+async fn pin_tools(broker: On, user: By, name: Path<String>, tools: Json<Option<Fingerprints>>) -> Reply<()> {
+    broker.pin_tools(&user, &name, tools.0).await.map(Json)
 }
 
 async fn users(broker: On, user: By) -> Reply<Vec<User>> {

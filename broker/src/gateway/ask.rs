@@ -13,6 +13,7 @@ use super::Outgoing;
 use super::body::{Whole, too_large};
 use super::outgoing::with_query;
 use super::permit::Clearance;
+use super::protocols;
 use crate::approvals::{Identity, RequestDigest, Standing, preferred_wait};
 use crate::broker::{Broker, Config};
 use crate::credentials::clear_slot;
@@ -122,7 +123,7 @@ impl Question<'_> {
             votes: Vec::new(),
             ran_before: None,
             can_elevate: call.tier() < Tier::Irreversible
-                && call.actions().len() == 1
+                && matches!(call.actions(), [action] if action.is_fully_named())
                 && !requirements.iter().any(|requirement| requirement.passkey),
             upstream_status: None,
             failure: None,
@@ -138,7 +139,8 @@ impl Question<'_> {
     /// What is shown and what is digested come from the same values.
     fn exact_request(&self, node: &Node, scrubber: &Scrubber) -> Refused<(ShownRequest, RequestDigest)> {
         let Self { request, body, .. } = self;
-        if body.decoded.len() > SHOWN_BODY_BYTES {
+        let shown = protocols::shown(self.call, &body.decoded);
+        if shown.len() > SHOWN_BODY_BYTES {
             return Err(too_large(SHOWN_BODY_BYTES));
         }
         let service = self.call.service();
@@ -162,12 +164,12 @@ impl Question<'_> {
             method,
             url: &url,
             headers: &headers,
-            body: &body.sent,
+            body: &protocols::identity(self.call, &body.sent, &body.decoded),
         };
         let digest = identity.digest();
 
         scrubber.mask_headers(&mut headers);
-        let mut content = body.decoded.to_vec();
+        let mut content = shown.to_vec();
         scrubber.mask(&mut content);
         let (body, body_form) = match String::from_utf8(content) {
             Ok(text) => (text, BodyForm::Text),

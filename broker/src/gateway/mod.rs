@@ -12,6 +12,7 @@ mod outgoing;
 mod permit;
 mod pipeline;
 mod placeholder;
+pub mod protocols;
 mod reply;
 mod sdk_headers;
 mod trail;

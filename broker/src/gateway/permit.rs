@@ -36,7 +36,7 @@ impl Permit {
         };
         trail.rely_on(consent);
         broker.writable()?;
-        let spent = node.spend(&trail.config.policy, call.tier(), &broker.store).await?;
+        let spent = node.spend(&trail.config.policy, call.irreversible_actions(), &broker.store).await?;
         trail.allow(spent, node, rule, consent)?;
         if consent.is_some() {
             broker.flush().await?;

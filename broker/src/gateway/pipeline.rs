@@ -15,6 +15,7 @@ use super::authenticate::authenticate;
 use super::body::RequestBody;
 use super::permit::Clearance;
 use super::placeholder::answer_token_request;
+use super::protocols::{self, Dialect};
 use super::trail::Trail;
 use super::{Outgoing, Permit, Way, reply};
 use crate::broker::{Broker, Config};
@@ -26,11 +27,15 @@ use crate::tokens::{Flight, Node, Work};
 pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Request<Incoming>) -> Response {
     let mut trail = Trail::new(&broker, &seat, request.method());
     trail.probe = broker.telemetry.probe(request.headers());
-    let refusal = match run(&way, request, &mut trail).await {
-        Ok(response) => return response,
+    let mut dialect = Dialect::default();
+    let refusal = match run(&way, request, &mut trail, &mut dialect).await {
+        Ok(response) => return dialect.read(response),
         Err(refusal) => refusal,
     };
     trail.refuse(&refusal);
+    if let Some(response) = dialect.refuse(&refusal) {
+        return response;
+    }
     match way {
         Way::Tunnel(tunnel) => tunnel.refuse(refusal),
         Way::AbsoluteForm => refusal.into_proxy_response(),
@@ -38,7 +43,12 @@ pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Req
     }
 }
 
-async fn run(way: &Way, request: Request<Incoming>, trail: &mut Trail<'_>) -> Refused<Response> {
+async fn run(
+    way: &Way,
+    request: Request<Incoming>,
+    trail: &mut Trail<'_>,
+    dialect: &mut Dialect,
+) -> Refused<Response> {
     let (broker, config) = (trail.broker, trail.config.clone());
     let (mut head, body) = request.into_parts();
     let mut body = RequestBody::new(body, &head.headers);
@@ -60,10 +70,12 @@ async fn run(way: &Way, request: Request<Incoming>, trail: &mut Trail<'_>) -> Re
     }
 
     let call = async {
-        let (config, permit) = permit(&request, &mut body, &flight, trail).await?;
+        let permitted = permit(&request, &mut body, &flight, trail, dialect).await;
+        let (config, permit) = permitted.inspect_err(|_| dialect.keep_pack(&mut body))?;
         if permit.service().is_local {
             return Ok(None);
         }
+        dialect.prepare(&mut request.headers);
         let sent = body.whole().map(|whole| &whole.sent[..]);
         let attached = config.keyring.attach(&permit, &mut request, sent).await?;
         reply::exchange(&config, &permit, request, body, attached, trail).await.map(Some)
@@ -79,6 +91,7 @@ async fn permit(
     body: &mut RequestBody,
     flight: &Flight,
     trail: &mut Trail<'_>,
+    dialect: &mut Dialect,
 ) -> Refused<(Arc<Config>, Permit)> {
     let (broker, node) = (trail.broker, flight.node());
     let chain = node.chain();
@@ -87,26 +100,28 @@ async fn permit(
         let config = trail.config.clone();
         let mut call = config.policy.describe(request.as_judged())?;
         let read = body.whole().map_or(Ok(()), |whole| call.read_body(&whole.decoded));
+        dialect.attend(&mut call, &request.headers, broker, node);
         trail.describe(&call);
         read?;
 
         let decision = (!call.needs_body(&chain)).then(|| call.decide(&chain));
-        let clearance = match (decision, body.whole()) {
+        let clearance = match (decision, body.for_approver()) {
             (Some(Decision::Deny(denial)), _) => return Err(denial.into()),
             (Some(Decision::Allow(allowed)), whole)
                 if whole.is_some() || !Keyring::needs_body(call.service(), request) =>
             {
-                check_sendable(&config, &call, node, request).await?;
+                check_sendable(broker, &config, &call, node, request).await?;
+                body.watch(call.form_watch());
                 Some(Clearance::Allowed(allowed))
             }
             (Some(Decision::Ask(asked)), Some(whole)) => {
-                check_sendable(&config, &call, node, request).await?;
-                node.check_budget(&config.policy, call.tier())?;
+                check_sendable(broker, &config, &call, node, request).await?;
+                node.check_budget(&config.policy, call.irreversible_actions())?;
                 let question = Question { config: &config, call: &call, asked, request, body: whole };
                 Box::pin(question.ask(broker, flight, &mut hold_until)).await?
             }
             (None | Some(Decision::Ask(_) | Decision::Allow(_)), _) => {
-                Box::pin(body.read(&request.headers, call.service().max_body, &node.usage)).await?;
+                Box::pin(body.read(&call, &request.headers, &node.usage)).await?;
                 None
             }
         };
@@ -120,11 +135,13 @@ async fn permit(
 }
 
 async fn check_sendable(
+    broker: &Broker,
     config: &Config,
     call: &Call<'_>,
     node: &Arc<Node>,
     request: &Outgoing,
 ) -> Refused<()> {
+    protocols::check(call, broker)?;
     if call.service().has_credential() && request.headers.contains_key(RANGE) && !call.allows_range() {
         return Err(Refusal::new(
             Code::NotGranted,

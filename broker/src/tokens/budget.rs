@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keyleash_policy::{Agent, Policy, Tier};
+use keyleash_policy::{Agent, Policy};
 use keyleash_sdk::Code;
 use serde::{Deserialize, Serialize};
 
@@ -43,16 +43,17 @@ struct Charge<'a> {
     agent: &'a str,
     budget: &'static str,
     limit: Option<u64>,
+    amount: u64,
 }
 
 impl Node {
-    /// Charges every agent up the tree, or none.
-    pub async fn spend(&self, policy: &Policy, tier: Tier, store: &Store) -> Refused<Spent> {
+    /// Charges every agent up the tree, or none, for one call with this many irreversible actions.
+    pub async fn spend(&self, policy: &Policy, irreversible: usize, store: &Store) -> Refused<Spent> {
         let awaited = {
             let mut ledger = self.task.ledger.lock();
-            self.charges(policy, tier).try_for_each(|charge| ledger.check(&charge))?;
+            self.charges(policy, irreversible).try_for_each(|charge| ledger.check(&charge))?;
             // Not `any`, which would stop charging at the first reservation.
-            if self.charges(policy, tier).filter(|charge| ledger.charge(charge)).count() > 0 {
+            if self.charges(policy, irreversible).filter(|charge| ledger.charge(charge)).count() > 0 {
                 ledger.reservations += 1;
                 store.commit([ledger.change(&self.task, |meter| meter.reserved)]);
             }
@@ -67,15 +68,15 @@ impl Node {
     }
 
     /// So that nobody is asked about a call that could not run.
-    pub fn check_budget(&self, policy: &Policy, tier: Tier) -> Refused<()> {
+    pub fn check_budget(&self, policy: &Policy, irreversible: usize) -> Refused<()> {
         let ledger = self.task.ledger.lock();
-        self.charges(policy, tier).try_for_each(|charge| ledger.check(&charge))
+        self.charges(policy, irreversible).try_for_each(|charge| ledger.check(&charge))
     }
 
     pub fn budget_left(&self, policy: &Policy) -> BTreeMap<String, u64> {
         let ledger = self.task.ledger.lock();
         let mut left = BTreeMap::new();
-        for charge in self.charges(policy, Tier::Irreversible) {
+        for charge in self.charges(policy, 1) {
             if let Some(own) = ledger.left(&charge) {
                 left.entry(charge.budget.to_owned())
                     .and_modify(|least| *least = own.min(*least))
@@ -85,16 +86,18 @@ impl Node {
         left
     }
 
-    fn charges<'a>(&'a self, policy: &'a Policy, tier: Tier) -> impl Iterator<Item = Charge<'a>> {
-        self.agents().filter_map(|name| policy.agent(name)).flat_map(move |agent| charges(agent, tier))
+    fn charges<'a>(&'a self, policy: &'a Policy, irreversible: usize) -> impl Iterator<Item = Charge<'a>> {
+        self.agents()
+            .filter_map(|name| policy.agent(name))
+            .flat_map(move |agent| charges(agent, irreversible))
     }
 }
 
-fn charges(agent: &Agent, tier: Tier) -> impl Iterator<Item = Charge<'_>> {
-    let charge = |budget, limit| Charge { agent: &agent.name, budget, limit };
+fn charges(agent: &Agent, irreversible: usize) -> impl Iterator<Item = Charge<'_>> {
+    let charge = |budget, limit, amount| Charge { agent: &agent.name, budget, limit, amount };
     let irreversible =
-        (tier == Tier::Irreversible).then(|| charge("irreversible", agent.budget.irreversible));
-    std::iter::once(charge("calls", agent.budget.calls)).chain(irreversible)
+        (irreversible > 0).then(|| charge("irreversible", agent.budget.irreversible, irreversible as u64));
+    std::iter::once(charge("calls", agent.budget.calls, 1)).chain(irreversible)
 }
 
 impl Task {
@@ -118,11 +121,11 @@ impl Ledger {
     }
 
     fn check(&self, charge: &Charge<'_>) -> Refused<()> {
-        let Charge { agent, budget, limit } = charge;
+        let Charge { agent, budget, limit, amount } = charge;
         match (self.left(charge), limit) {
-            (Some(0), Some(limit)) => Err(Refusal::new(
+            (Some(left), Some(limit)) if left < *amount => Err(Refusal::new(
                 Code::BudgetExhausted,
-                format!("this task has spent its `{budget}` budget of {limit}"),
+                format!("this task has {left} left of its `{budget}` budget of {limit}, and this call needs {amount}"),
             )
             .rule(format!("agents.{agent}.budget.{budget}"))),
             _ => Ok(()),
@@ -139,7 +142,7 @@ impl Ledger {
                 .insert(charge.budget.to_owned(), Meter::default());
             return self.charge(charge);
         };
-        meter.used += 1;
+        meter.used += charge.amount;
         let Some(limit) = charge.limit.filter(|_| meter.used > meter.reserved) else { return false };
         meter.reserved = meter.used + (limit / 100).min(LARGEST_BLOCK);
         true

@@ -132,6 +132,17 @@ impl GatewayClient {
         self.transport.call(Method::POST, path).bearer(token).json(body).reply().await
     }
 
+    /// Posts JSON to a service, at `/s/{service}/...`.
+    pub async fn post_through(
+        &self,
+        token: &str,
+        path: &str,
+        headers: http::HeaderMap,
+        body: &impl Serialize,
+    ) -> Result<http::Response<bytes::Bytes>, Error> {
+        self.transport.call(Method::POST, path).headers(headers).bearer(token).json(body).response().await
+    }
+
     async fn get_waiting<T: DeserializeOwned>(
         &self,
         path: &str,

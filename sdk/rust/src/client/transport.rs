@@ -79,6 +79,11 @@ impl Call<'_> {
         Self { head: self.head.header(AUTHORIZATION, format!("Bearer {token}")), ..self }
     }
 
+    pub fn headers(mut self, headers: http::HeaderMap) -> Self {
+        self.head.headers_mut().into_iter().for_each(|own| own.extend(headers.clone()));
+        self
+    }
+
     pub fn waiting(self, wait: Duration) -> Self {
         Self { wait, ..self }
     }
@@ -101,6 +106,10 @@ impl Call<'_> {
     }
 
     pub async fn bytes(self) -> Result<Bytes, Error> {
+        self.response().await.map(http::Response::into_body)
+    }
+
+    pub async fn response(self) -> Result<http::Response<Bytes>, Error> {
         let url = &self.transport.url;
         let request = self.head.body(Full::new(self.body?)).map_err(malformed)?;
         let exchange = async {
@@ -111,14 +120,15 @@ impl Call<'_> {
                 .await
                 .map_err(|error| root_cause(&error))?
                 .into_parts();
-            Ok((head.status, body.collect().await.map_err(|error| root_cause(&error))?.to_bytes()))
+            Ok((head, body.collect().await.map_err(|error| root_cause(&error))?.to_bytes()))
         };
-        let (status, body) = tokio::time::timeout(self.wait.saturating_add(PATIENCE), exchange)
+        let (head, body) = tokio::time::timeout(self.wait.saturating_add(PATIENCE), exchange)
             .await
             .unwrap_or_else(|_| Err("no reply in time".to_owned()))
             .map_err(|cause| Error::Unreachable { url: url.clone(), cause })?;
+        let status = head.status;
         if status.is_success() {
-            return Ok(body);
+            return Ok(http::Response::from_parts(head, body));
         }
         Err(serde_json::from_slice(&body)
             .map(Error::Refused)
