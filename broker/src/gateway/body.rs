@@ -65,6 +65,10 @@ impl RequestBody {
         self.whole().filter(|_| !self.is_glimpse)
     }
 
+    pub fn take_unread(&mut self) -> Option<Incoming> {
+        self.unread.take()
+    }
+
     pub fn watch(&mut self, watch: Option<FormWatch>) {
         self.watch = watch;
     }
@@ -196,12 +200,14 @@ impl Drop for RequestBody {
         if let Some(body) = self.unread.take().filter(|_| !self.awaits_continue)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let mut body = Limited::new(body, DISCARD_BYTES);
-            runtime.spawn(tokio::time::timeout(DISCARD_TIME, async move {
-                while let Some(Ok(_)) = body.frame().await {}
-            }));
+            runtime.spawn(discard(body, DISCARD_BYTES, DISCARD_TIME));
         }
     }
+}
+
+pub async fn discard(body: Incoming, most_bytes: usize, longest: Duration) {
+    let mut body = Limited::new(body, most_bytes);
+    tokio::time::timeout(longest, async { while let Some(Ok(_)) = body.frame().await {} }).await.ok();
 }
 
 pub fn too_large(limit: usize) -> Refusal {

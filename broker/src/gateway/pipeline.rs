@@ -33,7 +33,7 @@ pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Req
         Err(refusal) => refusal,
     };
     trail.refuse(&refusal);
-    if let Some(response) = dialect.refuse(&refusal) {
+    if let Some(response) = dialect.refuse(&refusal).await {
         return response;
     }
     match way {

@@ -1,12 +1,18 @@
 //! Refusals in the forms that git prints.
 
+use std::time::Duration;
+
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
+use hyper::body::Incoming;
 use keyleash_policy::git::Push;
 
 use super::explain;
+use crate::gateway::body::discard;
 use crate::refusal::Refusal;
 
+const DISCARD_BYTES: usize = 2 << 30;
+const DISCARD_TIME: Duration = Duration::from_secs(300);
 const FLUSH: &[u8] = b"0000";
 const REPORT_BAND: u8 = 1;
 const MESSAGE_BAND: u8 = 2;
@@ -23,7 +29,10 @@ pub fn notice(refusal: &Refusal) -> Response {
 }
 
 /// Rejects every ref. git reads a report only from a 200.
-pub fn report(push: &Push, refusal: &Refusal) -> Response {
+pub async fn report(push: &Push, pack: Option<Incoming>, refusal: &Refusal) -> Response {
+    if let Some(pack) = pack {
+        discard(pack, DISCARD_BYTES, DISCARD_TIME).await;
+    }
     let reason = match &refusal.reasons().approval_id {
         Some(id) => format!("Keyleash: {} {id}", refusal.code()),
         None => format!("Keyleash: {}", refusal.code()),

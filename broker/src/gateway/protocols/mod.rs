@@ -13,6 +13,7 @@ use std::sync::Arc;
 use axum::response::Response;
 use http::header::{ACCEPT_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderValue};
+use hyper::body::Incoming;
 use keyleash_policy::git::Push;
 use keyleash_policy::mcp::Message;
 use keyleash_policy::{Call, Protocol};
@@ -20,6 +21,7 @@ use keyleash_policy::{Call, Protocol};
 pub use self::events::Events;
 pub use self::graphql::Ids;
 pub use self::pins::{Fingerprints, Pins, REVIEW_LABEL, fingerprint};
+use super::body::RequestBody;
 use crate::broker::Broker;
 use crate::refusal::{CODE_HEADER, Refusal, Refused};
 use crate::tokens::Node;
@@ -29,6 +31,8 @@ use crate::tokens::Node;
 pub struct Dialect {
     voice: Option<Voice>,
     reader: Option<Reader>,
+    /// The rest of a refused push.
+    pack: Option<Incoming>,
 }
 
 enum Voice {
@@ -85,10 +89,17 @@ impl Dialect {
         }
     }
 
+    /// git hangs if it is answered while it is still sending, so a refused pack is kept to be read out.
+    pub(super) fn keep_pack(&mut self, body: &mut RequestBody) {
+        if matches!(self.voice, Some(Voice::Git(Some(_)))) {
+            self.pack = body.take_unread();
+        }
+    }
+
     /// A refusal that the client will show or act on. One about the token stays HTTP's, which clients answer.
-    pub fn refuse(self, refusal: &Refusal) -> Option<Response> {
+    pub async fn refuse(self, refusal: &Refusal) -> Option<Response> {
         let mut response = match self.voice.filter(|_| !refusal.code().is_about_token())? {
-            Voice::Git(Some(push)) => git::report(&push, refusal),
+            Voice::Git(Some(push)) => Box::pin(git::report(&push, self.pack, refusal)).await,
             Voice::Git(None) => git::notice(refusal),
             Voice::Mcp(request) => mcp::refuse(&request, refusal),
         };
