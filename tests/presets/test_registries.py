@@ -137,7 +137,8 @@ def test_cargos_mirror_is_found_from_its_configuration(keyleash, mirror, tmp_pat
         lambda exchange: exchange.json({"dl": f"{files.url}/crates"})
     )
     (tmp_path / "config.toml").write_text(
-        f'source.crates-io.replace-with = "mirror"\nsource.mirror.registry = "sparse+{index.url}/index/"'
+        'source.crates-io.replace-with = "mirror"\n'
+        f'source.mirror.registry = "sparse+{index.url}/index/"'
     )
     _, agent = serve(keyleash, "cargo", CARGO_HOME=str(tmp_path))
     for url in [f"{index.url}/index/li/st/listed", f"{files.url}/crates/listed/1.0.0/download"]:

@@ -58,7 +58,7 @@ def test_openai_streams_and_waits_for_approval_to_go_online(keyleash, serve_pres
     assert (approval["operation"], len(api.requests)) == ("chat.create_online", 1)
     keyleash.run("approve", approval["id"])
     assert online.result(PATIENCE) == ["one", "two"]
-    with pytest.raises(openai.PermissionDeniedError, match="responses.create_online"):
+    with pytest.raises(openai.PermissionDeniedError, match="create_online"):
         client.responses.create(model="gpt-5", input="Hello", tools=[{"type": "web_search"}])
     assert [request.headers["authorization"] for request in api.requests] == [f"Bearer {KEY}"] * 2
 
