@@ -22,7 +22,8 @@ pub fn routes() -> Router<Arc<Broker>> {
 }
 
 async fn sign_in(broker: On, user: Extension<User>) -> Json<Link> {
-    Json(Link { url: broker.sign_in_link(&user) })
+    let token = broker.accounts.links.issue(&user.name, SignInLink {}).await;
+    Json(Link { url: broker.link(SIGN_IN_LINK_PATH, &token) })
 }
 
 async fn enroll(broker: On, user: Extension<User>, name: Path<String>) -> Refused<Json<Link>> {
@@ -31,15 +32,11 @@ async fn enroll(broker: On, user: Extension<User>, name: Path<String>) -> Refuse
 }
 
 impl Broker {
-    pub fn sign_in_link(&self, user: &User) -> String {
-        self.link(SIGN_IN_LINK_PATH, &self.accounts.links.issue(&user.name, SignInLink {}))
-    }
-
     /// Replaces the user's earlier link. The caller has checked that `by` may do so.
     pub(crate) async fn invite(&self, by: &User, name: &str) -> Refused<String> {
         self.writable()?;
         self.users.get(name).ok_or_else(|| Refusal::not_found("user", name))?;
-        let token = self.accounts.invitations.issue(name, Invitation {});
+        let token = self.accounts.invitations.issue(name, Invitation {}).await;
         let details = json!({ "name": name, "detail": format!("made an enrolment link for {name}") });
         self.audit.record(&Subject::new("user_invite").user(&by.name), &details);
         self.flush().await?;

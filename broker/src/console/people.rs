@@ -66,6 +66,7 @@ impl ui::People for Pages {
                 let link = accounts
                     .links
                     .take(token)
+                    .await?
                     .ok_or_else(|| spent("run `keyleash console` for a new one"))?;
                 (link.holder, Way::Link, None)
             }
@@ -88,7 +89,7 @@ impl ui::People for Pages {
         broker.audit.record(&Subject::new("sign_in").user(&user), &details);
         let action_key = random::key("klc");
         let session = Session { action_key_digest: random::key_digest(&action_key), way };
-        let cookie = accounts.sessions.issue(&user, session);
+        let cookie = accounts.sessions.issue(&user, session).await;
         Ok(SignIn { cookie, action_key, lasts: Session::LIFE.unsigned_abs(), next })
     }
 
@@ -102,7 +103,7 @@ impl ui::People for Pages {
     }
 
     async fn sign_out(&self, cookie: &str) -> Result<()> {
-        self.broker.accounts.sessions.take(cookie);
+        self.broker.accounts.sessions.end(cookie);
         Ok(self.broker.flush().await?)
     }
 
@@ -121,7 +122,7 @@ impl ui::People for Pages {
     async fn enroll(&self, token: &str, credential: Credential) -> Result<()> {
         let broker = &self.broker;
         broker.writable()?;
-        let user = broker.accounts.invitations.take(token).ok_or_else(spent_invitation)?.holder;
+        let user = broker.accounts.invitations.take(token).await?.ok_or_else(spent_invitation)?.holder;
         // This record is what ties the key in a later proof to the person.
         let details = json!({
             "credential_id": credential.id(), "public_key": credential.public_key(), "detail": "enrolled a passkey",
@@ -153,11 +154,11 @@ impl ui::People for Pages {
     }
 
     async fn keep_ceremony(&self, state: serde_json::Value) -> Result<String> {
-        Ok(self.broker.accounts.ceremonies.issue("", Ceremony(state)))
+        Ok(self.broker.accounts.ceremonies.issue("", Ceremony(state)).await)
     }
 
     async fn take_ceremony(&self, id: &str) -> Result<Option<serde_json::Value>> {
-        Ok(self.broker.accounts.ceremonies.take(id).map(|ticket| ticket.value.0))
+        Ok(self.broker.accounts.ceremonies.take(id).await?.map(|ticket| ticket.value.0))
     }
 }
 

@@ -1,11 +1,16 @@
 //! Random tokens that stand for something until they expire. Only their digests are kept.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::random;
+use crate::refusal::Refused;
 use crate::store::{Record, Store, Table};
+
+const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 pub trait Kind: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     const TABLE: &'static str;
@@ -15,6 +20,7 @@ pub trait Kind: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
 }
 
 pub struct Tickets<K> {
+    store: Store,
     by_digest: Table<Ticket<K>>,
 }
 
@@ -32,10 +38,17 @@ impl<K: Kind> Record for Ticket<K> {
 
 impl<K: Kind> Tickets<K> {
     pub fn open(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self { by_digest: Table::open(store)? })
+        Ok(Self { store: store.clone(), by_digest: Table::open(store)? })
     }
 
-    pub fn issue(&self, holder: &str, value: K) -> String {
+    /// Returns once every node knows it. If the store fails, it still holds on this one.
+    pub async fn issue(&self, holder: &str, value: K) -> String {
+        let token = self.add(holder, value);
+        self.store.flush().durable().await.ok();
+        token
+    }
+
+    fn add(&self, holder: &str, value: K) -> String {
         let mut all = self.by_digest.write();
         let held = all.values().filter(|other| other.holder == holder).map(|other| other.issued);
         let surplus = if held.clone().count() >= K::MOST_HELD { held.min() } else { None };
@@ -54,9 +67,18 @@ impl<K: Kind> Tickets<K> {
         self.by_digest.read().get(&random::key_digest(token)).cloned().filter(Ticket::is_live)
     }
 
-    /// Of any number of callers, one gets it.
-    pub fn take(&self, token: &str) -> Option<Ticket<K>> {
-        self.by_digest.write().remove(&random::key_digest(token)).filter(Ticket::is_live)
+    /// Of any number of callers, on any node, one gets it.
+    pub async fn take(&self, token: &str) -> Refused<Option<Ticket<K>>> {
+        if self.get(token).is_none() {
+            return Ok(None);
+        }
+        let turn = self.store.turn(&format!("tickets/{}", random::key_digest(token)), LONGEST_TURN).await?;
+        let ticket = self.end(token);
+        turn.finish().await.map(|()| ticket)
+    }
+
+    pub fn end(&self, token: &str) -> Option<Ticket<K>> {
+        self.by_digest.write().remove(&random::key_digest(token))
     }
 
     pub fn end_where(&self, ends: impl Fn(&Ticket<K>) -> bool) {

@@ -53,12 +53,12 @@ pub async fn start(broker: &Broker, next: &str) -> Refused<SsoStart> {
     let provider = Provider::discover(broker).await?;
     let fresh = || hex::encode(random::bytes::<32>());
     let journey = Journey { nonce: fresh(), pkce_verifier: fresh(), next: next.to_owned() };
-    let state = broker.accounts.journeys.issue("", journey.clone());
+    let state = broker.accounts.journeys.issue("", journey.clone()).await;
     Ok(SsoStart { url: provider.authorization_url(&state, &journey), state })
 }
 
 pub async fn finish(broker: &Broker, state: &str, code: &str) -> Refused<Arrival> {
-    let journey = broker.accounts.journeys.take(state);
+    let journey = broker.accounts.journeys.take(state).await?;
     let journey = journey.ok_or_else(|| turned_away("this sign-in has expired or was already used"))?.value;
     let provider = Provider::discover(broker).await?;
     let (subject, claims) = provider.redeem(code, &journey).await?;
