@@ -37,7 +37,8 @@ static_resources:
         typed_config:
           "@type": $ext.transport_sockets.tls.v3.DownstreamTlsContext
           common_tls_context:
-            tls_certificates: [{certificate_chain: {filename: $cert}, private_key: {filename: $key}}]
+            tls_certificates:
+            - {certificate_chain: {filename: $cert}, private_key: {filename: $key}}
       filters:
       - name: http
         typed_config:
