@@ -14,7 +14,7 @@ use crate::home::{Home, HomeLock, Running, write_private};
 use crate::listen::{self, Listener};
 use crate::store::Place;
 use crate::store::cluster::Following;
-use crate::{console, control, gateway, notify};
+use crate::{console, control, evidence, gateway, notify};
 
 const GRACE: Duration = Duration::from_secs(10);
 /// A command that has the home open is done with it well within this.
@@ -64,9 +64,11 @@ impl Server {
         let details =
             json!({ "policy": broker.config().policy.digest(), "version": env!("CARGO_PKG_VERSION") });
         broker.audit.record(&Subject::new("start"), &details);
+        broker.accounts.keep_passkeys_on_record(&broker.audit);
         broker.audit.flush().durable().await?;
         let following = broker.follow_cluster().await?;
         tokio::spawn(broker.clone().keep_sweeping());
+        tokio::spawn(evidence::keep(broker.clone()));
         notify::start(&broker);
         tokio::spawn(gateway::serve(broker.clone(), gateway));
         tokio::spawn(console::follow_verdicts(broker.clone()));
@@ -96,6 +98,7 @@ impl Server {
         if let Some(following) = self.following {
             following.leave().await;
         }
+        evidence::ship_last(&self.broker).await;
         Ok(flushed?)
     }
 }

@@ -12,6 +12,9 @@ use crate::{Agent, Approvals, Channel, Problems, Server, Service};
 #[derive(Debug, Default)]
 pub struct Policy {
     pub(crate) digest: String,
+    pub(crate) source: String,
+    pub(crate) audit: crate::settings::AuditSettings,
+    pub(crate) tests: Vec<crate::Test>,
     pub(crate) warnings: Problems,
     pub(crate) server: Server,
     pub(crate) sso: Option<Sso>,
@@ -50,6 +53,10 @@ impl Policy {
 
     pub fn sso(&self) -> Option<&Sso> {
         self.sso.as_ref()
+    }
+
+    pub fn audit(&self) -> &crate::settings::AuditSettings {
+        &self.audit
     }
 
     pub fn approvals(&self) -> &Approvals {

@@ -27,6 +27,10 @@ pub struct Service {
     pub base_path: String,
     pub connect_to: Option<Authority>,
     pub private: bool,
+    /// Why agents need it, for the scorecard.
+    pub reason: Option<String>,
+    /// Whether its calls carry the task's W3C `traceparent`.
+    pub trace_context: bool,
     /// As written: relative to the policy file.
     pub ca_file: Option<PathBuf>,
     pub credential: Option<Credential>,

@@ -1,11 +1,10 @@
 //! How each record vouches for all before it.
 //!
 //! A line ends in `,"hash":"…"}`: SHA-256 of the previous record's hash, as 64 hex digits, and of the line
-//! up to that comma. A checkpoint is an Ed25519 signature over a record's `seq` and hash.
+//! up to that comma.
 
 use anyhow::{Context, ensure};
 use aws_lc_rs::digest::{self, SHA256};
-use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
 
 const HASH_FIELD: &[u8] = b",\"hash\":\"";
 const HASH_DIGITS: usize = 64;
@@ -20,6 +19,10 @@ pub struct Head {
 
 impl Head {
     pub const START: Self = Self { seq: 0, hash: [b'0'; HASH_DIGITS] };
+
+    pub fn at(seq: u64, hash: &str) -> Option<Self> {
+        Some(Self { seq, hash: hash.as_bytes().try_into().ok()? })
+    }
 
     /// Takes a line's word for its hash.
     pub fn of_line(seq: u64, line: &[u8]) -> Option<Self> {
@@ -41,30 +44,11 @@ impl Head {
     /// Checks that `line` is the next record.
     pub fn follow(&mut self, line: &[u8]) -> anyhow::Result<()> {
         let seq = self.seq + 1;
-        ensure!(
-            line.starts_with(format!("{{\"seq\":{seq},").as_bytes()),
-            "record {seq} is missing or out of place"
-        );
+        ensure!(seq_of(line) == Some(seq), "record {seq} is missing or out of place");
         let (content, hash) = split(line).with_context(|| format!("record {seq} has no hash"))?;
         self.advance(content);
         ensure!(*hash == self.hash, "record {seq} was changed");
         Ok(())
-    }
-
-    pub fn sign(&self, key: &Ed25519KeyPair) -> Vec<u8> {
-        key.sign(self.statement().as_bytes()).as_ref().to_vec()
-    }
-
-    pub fn check_signature(&self, public_key: &[u8], signature: &[u8]) -> anyhow::Result<()> {
-        let verified =
-            UnparsedPublicKey::new(&ED25519, public_key).verify(self.statement().as_bytes(), signature);
-        verified
-            .ok()
-            .with_context(|| format!("the signature at record {} does not match the chain", self.seq))
-    }
-
-    fn statement(&self) -> String {
-        format!("keyleash audit checkpoint\n{}\n{}", self.seq, self.hash())
     }
 
     fn advance(&mut self, content: &[u8]) {
@@ -75,6 +59,12 @@ impl Head {
         hex::encode_to_slice(sha.finish(), &mut self.hash).ok();
         self.seq += 1;
     }
+}
+
+/// The number that a record starts with.
+pub fn seq_of(line: &[u8]) -> Option<u64> {
+    let rest = line.strip_prefix(b"{\"seq\":")?;
+    std::str::from_utf8(rest.get(..memchr::memchr(b',', rest)?)?).ok()?.parse().ok()
 }
 
 fn split(line: &[u8]) -> Option<(&[u8], &[u8; HASH_DIGITS])> {

@@ -6,28 +6,34 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Context;
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::signature::Ed25519KeyPair;
 use rusqlite::{Connection, OptionalExtension, Transaction};
 
 use super::chain::Head;
 use super::pending::{Draft, Pending};
+use super::signed::{PublicKey, checkpoint_statement};
 use super::subject::Terms;
 use crate::store::sqlite::open_database;
 
 pub const BLOCK: u64 = 256;
 
-const FORMATS: &[&str] = &["
+const FORMATS: &[&str] = &[
+    "
     CREATE TABLE chunks (last_seq INTEGER PRIMARY KEY, signature BLOB, lines BLOB NOT NULL);
     CREATE TABLE terms (term TEXT NOT NULL, block INTEGER NOT NULL, PRIMARY KEY (term, block)) WITHOUT ROWID;
     CREATE TABLE activity (minute INTEGER NOT NULL, block INTEGER NOT NULL,
         calls INTEGER NOT NULL, refusals INTEGER NOT NULL, approvals INTEGER NOT NULL,
-        PRIMARY KEY (minute, block)) WITHOUT ROWID;"];
+        PRIMARY KEY (minute, block)) WITHOUT ROWID;",
+    "CREATE TABLE anchor (only INTEGER PRIMARY KEY, line BLOB NOT NULL);
+    CREATE TABLE shipped (destination TEXT PRIMARY KEY, seq INTEGER NOT NULL);",
+];
 
 pub struct Writer {
     connection: Connection,
-    key: Ed25519KeyPair,
+    key: Arc<Ed25519KeyPair>,
     head: Head,
     index: BlockIndex,
 }
@@ -40,7 +46,7 @@ struct BlockIndex(HashMap<Vec<u8>, Counts>);
 type Counts = [i64; 3];
 
 impl Writer {
-    pub fn open(file: &Path, key: Ed25519KeyPair) -> anyhow::Result<Self> {
+    pub fn open(file: &Path, key: Arc<Ed25519KeyPair>) -> anyhow::Result<Self> {
         let connection = open_database(file, FORMATS)?;
         let newest = "SELECT last_seq, lines, signature FROM chunks ORDER BY last_seq DESC LIMIT 1";
         let last: Option<(i64, Vec<u8>, Option<Vec<u8>>)> =
@@ -49,7 +55,7 @@ impl Writer {
             None => Head::START,
             // Going on from an unsigned head would put the gateway's signature on a forged chain.
             Some((seq, lines, signature)) => Head::of_line(seq as u64, lines.trim_ascii_end())
-                .filter(|head| head.check_signature(key.public_key().as_ref(), &signature.unwrap_or_default()).is_ok())
+                .filter(|head| PublicKey::of(&key).signed(&checkpoint_statement(head), &signature.unwrap_or_default()))
                 .with_context(|| {
                     let file = file.display();
                     format!("record {seq} is not as it was signed; move {file} aside, as evidence, to start a new log")
@@ -78,7 +84,8 @@ impl Writer {
 
             let (ends_block, ends_batch) = ((draft.seq + 1) % BLOCK == 0, drafts.peek().is_none());
             if ends_block || ends_batch {
-                let signature = ends_batch.then(|| head.sign(&self.key));
+                let signature = ends_batch
+                    .then(|| self.key.sign(checkpoint_statement(&head).as_bytes()).as_ref().to_vec());
                 let mut insert =
                     transaction.prepare_cached("INSERT OR REPLACE INTO chunks VALUES (?1, ?2, ?3)")?;
                 insert.execute((head.seq as i64, signature, &lines))?;
@@ -131,4 +138,11 @@ impl BlockIndex {
         self.0.insert(subject.to_vec(), counts);
         Ok(counts)
     }
+}
+
+/// The records of a chunk.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    let line = move |end: usize| text.get(std::mem::replace(&mut start, end + 1)..end).unwrap_or_default();
+    memchr::memchr_iter(b'\n', text).map(line)
 }

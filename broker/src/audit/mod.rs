@@ -3,22 +3,31 @@
 mod anonymous;
 pub mod chain;
 mod database;
+mod export;
+mod passkeys;
 mod pending;
+mod prune;
 mod query;
+mod signed;
 mod subject;
+mod verifier;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::anonymous::Anonymous;
-pub use self::subject::Subject;
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::signature::Ed25519KeyPair;
 use keyleash_sdk::Code;
+use rusqlite::{Connection, OpenFlags};
 use serde::Serialize;
 
+pub use self::anonymous::Anonymous;
 use self::database::Writer;
+pub use self::export::Stretch;
 use self::pending::Pending;
+pub use self::signed::{Checkpoint, PublicKey};
+pub use self::subject::Subject;
+pub use self::verifier::{Kept, Verifier};
 use crate::refusal::{Refusal, Refused};
 use crate::store::{Commit, GroupCommit, Reach};
 use crate::telemetry::Events;
@@ -32,19 +41,19 @@ const BACKLOG_BYTES: usize = 64 << 20;
 pub struct Audit {
     writer: Arc<GroupCommit<Pending>>,
     file: Arc<PathBuf>,
-    public_key: Arc<[u8]>,
+    key: Arc<Ed25519KeyPair>,
     pub events: Arc<Events>,
 }
 
 impl Audit {
     pub fn open(file: &Path, key: Ed25519KeyPair) -> anyhow::Result<Self> {
-        let public_key = key.public_key().as_ref().into();
-        let mut writer = Writer::open(file, key)?;
+        let key = Arc::new(key);
+        let mut writer = Writer::open(file, key.clone())?;
         let first = Pending::starting_at(writer.last_seq() + 1);
         let writer = GroupCommit::start("audit log", first, move |batch| {
             writer.write(batch).map(|()| Reach::Everywhere)
         })?;
-        Ok(Self { writer, file: Arc::new(file.to_owned()), public_key, events: Arc::default() })
+        Ok(Self { writer, file: Arc::new(file.to_owned()), key, events: Arc::default() })
     }
 
     /// Queues a record of something that has happened, and returns its `seq`. `details` is an object.
@@ -87,5 +96,35 @@ impl Audit {
 
     pub fn writable(&self) -> Refused<()> {
         self.writer.writable()
+    }
+
+    pub fn public_key(&self) -> PublicKey {
+        PublicKey::of(&self.key)
+    }
+
+    /// The first line of `statement` says what it is, so that no signature passes for another kind.
+    pub fn sign(&self, statement: &str) -> String {
+        hex::encode(self.key.sign(statement.as_bytes()))
+    }
+
+    /// All of its statements see one snapshot.
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> anyhow::Result<T> + Send + 'static,
+    ) -> Refused<T> {
+        self.connect(OpenFlags::SQLITE_OPEN_READ_ONLY, |connection| read(&*connection.transaction()?)).await
+    }
+
+    /// Works on a connection of its own, off the threads that serve calls.
+    async fn connect<T: Send + 'static>(
+        &self,
+        flags: OpenFlags,
+        work: impl FnOnce(&mut Connection) -> anyhow::Result<T> + Send + 'static,
+    ) -> Refused<T> {
+        let file = self.file.clone();
+        let result =
+            tokio::task::spawn_blocking(move || work(&mut Connection::open_with_flags(&*file, flags)?));
+        let failed = |error| Refusal::new(Code::StoreUnavailable, format!("audit log: {error:#}"));
+        result.await.map_err(anyhow::Error::from).flatten().map_err(failed)
     }
 }

@@ -4,17 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
-use keyleash_sdk::{Activity, AuditPage, AuditQuery, AuditVerified, Code};
+use keyleash_sdk::{Activity, AuditPage, AuditQuery};
 use memchr::memmem::Finder;
-use rusqlite::{Connection, OpenFlags, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension};
 use serde_json::value::RawValue;
 
 use super::Audit;
-use super::chain::Head;
-use super::database::BLOCK;
+use super::database::{BLOCK, lines};
 use super::subject::Terms;
 use crate::limits::LONGEST_POLL;
-use crate::refusal::{Refusal, Refused};
+use crate::refusal::Refused;
 
 const USUAL_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 5000;
@@ -59,40 +58,8 @@ impl Audit {
         .await
     }
 
-    /// Walks the whole chain. The newest signature vouches for every record before it.
-    pub async fn verify(&self) -> Refused<AuditVerified> {
-        self.flush().durable().await.ok();
-        let public_key = self.public_key.clone();
-        self.read(move |connection| {
-            let mut select = connection.prepare("SELECT lines, signature FROM chunks ORDER BY last_seq")?;
-            let mut rows = select.query([])?;
-            let (mut head, mut signature) = (Head::START, None::<Vec<u8>>);
-            while let Some(row) = rows.next()? {
-                lines(row.get_ref(0)?.as_bytes()?).try_for_each(|line| head.follow(line))?;
-                signature = row.get(1)?;
-            }
-            head.check_signature(&public_key, &signature.context("the last record is not signed")?)?;
-            Ok(AuditVerified { records: head.seq, hash: head.hash().to_owned() })
-        })
-        .await
-    }
-
     async fn page(&self, query: AuditQuery) -> Refused<AuditPage> {
         self.read(move |connection| Search::new(connection, &query).run()).await
-    }
-
-    async fn read<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Connection) -> anyhow::Result<T> + Send + 'static,
-    ) -> Refused<T> {
-        let file = self.file.clone();
-        let result = tokio::task::spawn_blocking(move || {
-            let mut connection = Connection::open_with_flags(&*file, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-            // One snapshot for all of its statements.
-            read(&*connection.transaction()?)
-        });
-        let failed = |error| Refusal::new(Code::StoreUnavailable, format!("audit log: {error:#}"));
-        result.await.map_err(anyhow::Error::from).flatten().map_err(failed)
     }
 }
 
@@ -132,7 +99,7 @@ impl<'a> Search<'a> {
             let chunks = self.chunks(block)?;
             let mut numbered: Vec<(u64, &[u8])> = Vec::new();
             for (last_seq, text) in &chunks {
-                numbered.extend((1..=*last_seq).rev().zip(lines(text).rev()));
+                numbered.extend((1..=*last_seq).rev().zip(lines(text).collect::<Vec<_>>().into_iter().rev()));
             }
             if !query.newest_first {
                 numbered.reverse();
@@ -166,8 +133,9 @@ impl<'a> Search<'a> {
     /// The first and last block that the query's times touch.
     fn blocks_in_time(&self) -> anyhow::Result<(i64, i64)> {
         if (self.query.since, self.query.until) == (None, None) {
-            let last = "SELECT ifnull(max(last_seq), -?1) / ?1 FROM chunks";
-            return Ok((0, self.connection.query_row(last, [BLOCK as i64], |row| row.get(0))?));
+            let all = "SELECT ifnull((SELECT min(last_seq) FROM chunks), 0) / ?1,
+                              ifnull((SELECT max(last_seq) FROM chunks), -?1) / ?1";
+            return Ok(self.connection.query_row(all, [BLOCK as i64], |row| row.try_into())?);
         }
         let minute =
             |time: Option<Timestamp>, otherwise| time.map_or(otherwise, |time| time.as_second() / 60);
@@ -210,10 +178,4 @@ impl<'a> Search<'a> {
             select.query_map((block, BLOCK as i64), |row| Ok((row.get::<_, i64>(0)? as u64, row.get(1)?)))?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
-}
-
-fn lines(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let mut start = 0;
-    let line = |end: usize| text.get(std::mem::replace(&mut start, end + 1)..end).unwrap_or_default();
-    memchr::memchr_iter(b'\n', text).map(line).collect::<Vec<_>>().into_iter()
 }

@@ -101,6 +101,7 @@ impl Broker {
         }
         let (policy, previous) = (new.policy.digest().to_owned(), old.policy.digest());
         self.audit.record(subject, &json!({ "policy": policy, "previous": previous }));
+        self.history.remember(&new.policy);
         self.config.store(Arc::new(new));
         self.notifier.policy_changed();
         Ok(Reloaded { changed: policy != previous, policy, warnings })

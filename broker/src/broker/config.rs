@@ -10,6 +10,7 @@ use keyleash_policy::{Agent, Channel, Policy, Rate, Service};
 use keyleash_sdk::Code;
 
 use crate::credentials::{Keyring, Secrets};
+use crate::evidence::collector_client;
 use crate::home::Home;
 use crate::identities::KeySets;
 use crate::notify::Link;
@@ -22,6 +23,8 @@ const LARGEST_POLICY: u64 = 16 << 20;
 pub struct Config {
     pub policy: Arc<Policy>,
     pub keyring: Keyring,
+    /// The way to an HTTPS collector.
+    pub collector: Option<Upstream>,
     pub channels: Arc<[Link]>,
     pub key_sets: KeySets,
     /// By service.
@@ -72,6 +75,7 @@ impl Config {
             keyring: Keyring::new(&policy, clients, secrets, home, dialler)?,
             channels: links(&policy, home, dialler)?,
             key_sets: KeySets::new(&policy, home, dialler)?,
+            collector: collector_client(&policy, home, dialler)?,
             policy,
             upstreams,
             rates,
@@ -83,6 +87,7 @@ impl Config {
         let dialler = Dialler::new(Vec::new());
         links(policy, home, &dialler)?;
         KeySets::new(policy, home, &dialler)?;
+        collector_client(policy, home, &dialler)?;
         Keyring::check_files(policy, home, &dialler)?;
         policy
             .services()
@@ -137,7 +142,14 @@ impl Config {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.policy.warnings().iter().map(ToString::to_string).chain(self.keyring.warnings()).collect()
+        let failed = self.policy.failed_tests().into_iter().map(|failure| format!("a test fails: {failure}"));
+        self.policy
+            .warnings()
+            .iter()
+            .map(ToString::to_string)
+            .chain(failed)
+            .chain(self.keyring.warnings())
+            .collect()
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keyleash_policy::{Agent, Scope};
 use keyleash_sdk::oauth::ACCESS_TOKEN_TYPE;
-use keyleash_sdk::{Code, Role, TokenOptions, TokenReply, User};
+use keyleash_sdk::{Code, PROBE_TASK_PREFIX, Role, TokenOptions, TokenReply, User, is_probe};
+
 use serde_json::json;
 
 use super::{Broker, Config};
@@ -113,13 +114,17 @@ impl Broker {
             )));
         }
         let mask = |text: &str| config.keyring.scrubber().mask_text(text).into_owned();
+        let (prefix, life) = match self.trials.admits(asker, &agent.name, &options.labels)? {
+            true => (PROBE_TASK_PREFIX, agent.max_task.min(crate::verify::trial::LIFE)),
+            false => ("tsk", agent.max_task),
+        };
         let task = Task {
-            id: random::id("tsk"),
+            id: random::id(prefix),
             agent: agent.name.clone(),
             purpose: claim(config, "purpose", options.purpose.as_deref())?,
             labels: options.labels.iter().map(|(key, value)| (mask(key), mask(value))).collect(),
             started_by: asker.subject("").user.map(str::to_owned),
-            deadline: Timestamp::from_second(started.as_second().saturating_add(seconds(agent.max_task)))
+            deadline: Timestamp::from_second(started.as_second().saturating_add(seconds(life)))
                 .unwrap_or(Timestamp::MAX),
             started,
             ledger: Default::default(),
@@ -165,7 +170,7 @@ impl Broker {
             parent_id: parent.map(|parent| parent.id.clone()),
             agent: agent.name.clone(),
             depth: parent.map_or(0, |parent| parent.depth + 1),
-            scope: scope(config, parent, agent, options)?,
+            scope: scope(config, &task, parent, agent, options)?,
             purpose: claim(config, "purpose", options.purpose.as_deref())?,
             sandbox: claim(config, "sandbox", options.sandbox.as_deref())?,
             ttl,
@@ -205,6 +210,7 @@ impl Broker {
             .map_or_else(|| config.policy.grants(&node.chain()).join(" "), Scope::to_string);
         let details = json!({
             "parent_id": node.parent.as_ref().map(|parent| &parent.id), "depth": node.depth, "scope": node.scope,
+            "grants": (subject.kind == "mint").then_some(&scope),
             "expires": Timestamp::from_second(expires).ok(), "purpose": node.purpose, "labels": node.task.labels,
             "sandbox": node.sandbox, "peer": peer, "policy": policy,
         });
@@ -238,6 +244,7 @@ impl<'a> Asker<'a> {
 
 fn scope(
     config: &Config,
+    task: &Task,
     parent: Option<&Node>,
     agent: &Agent,
     options: &TokenOptions,
@@ -245,7 +252,11 @@ fn scope(
     let invalid = |detail: String| Refusal::new(Code::InvalidScope, detail);
     let text = options.scope.join(" ");
     if options.scope.is_empty() {
-        if agent.require_scope && parent.is_none_or(|parent| parent.agent != agent.name) {
+        // The release gate tries the most that any task could be given.
+        if agent.require_scope
+            && !is_probe(&task.id)
+            && parent.is_none_or(|parent| parent.agent != agent.name)
+        {
             return Err(invalid(format!("the agent `{}` must name a scope", agent.name))
                 .rule(format!("agents.{}.require_scope", agent.name)));
         }

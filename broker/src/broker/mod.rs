@@ -30,6 +30,7 @@ use crate::approvals::Approvals;
 use crate::audit::{Anonymous, Audit, Subject};
 use crate::console::{Accounts, Verdicts};
 use crate::credentials::Secrets;
+use crate::evidence::history::History;
 use crate::gateway::Ca;
 use crate::gateway::protocols::{Ids, Pins};
 use crate::home::{Home, HomeLock, write_private};
@@ -41,6 +42,7 @@ use crate::refusal::Refused;
 use crate::store::{Place, Store, Stores};
 use crate::telemetry::Telemetry;
 use crate::tokens::{Signer, Tokens};
+use crate::verify::trial::Trials;
 
 pub const FIRST_USER: &str = "admin";
 
@@ -52,6 +54,8 @@ pub struct Broker {
     pub local: Store,
     pub audit: Audit,
     pub anonymous: Anonymous,
+    pub history: History,
+    pub trials: Trials,
     pub tokens: Tokens,
     pub users: Users,
     pub accounts: Accounts,
@@ -108,6 +112,8 @@ impl Broker {
             pins: Pins::load(&store)?,
             ids: Ids::default(),
             anonymous: Anonymous::default(),
+            history: History::open(&store)?,
+            trials: Trials::default(),
             shutdown: Shutdown::default(),
             telemetry: Telemetry::default(),
             reconfiguring: Mutex::new(()),
@@ -124,6 +130,7 @@ impl Broker {
         });
         this.admit_first_user().await?;
         this.end_stopped_agents();
+        this.history.remember(&this.config().policy);
         this.sweep(Timestamp::now());
         Ok(this)
     }

@@ -1,15 +1,17 @@
-//! `audit` and `audit verify`.
+//! `audit`: reading the log.
 
 use std::io::{self, Write};
 
-use clap::{Args, Subcommand};
+use clap::Args;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use keyleash_sdk::{AuditPage, AuditQuery, AuditRecord, printable};
 use serde_json::Value;
 
 use super::Context;
-use super::output::{count, inert_json, local_time, parse_duration};
+use super::chain::Chain;
+use super::output::{inert_json, local_time, parse_duration};
+use crate::evidence::tally::request_line;
 
 const PAGE: usize = 5000;
 const FOLLOW_SECONDS: u64 = 30;
@@ -18,7 +20,7 @@ const FOLLOW_SECONDS: u64 = 30;
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Audit {
     #[command(subcommand)]
-    command: Option<AuditCommand>,
+    command: Option<Chain>,
     #[arg(long)]
     agent: Option<String>,
     #[arg(long, value_name = "ID")]
@@ -42,25 +44,13 @@ pub struct Audit {
     follow: bool,
 }
 
-#[derive(Subcommand)]
-enum AuditCommand {
-    /// Check that no record was changed, removed or reordered
-    Verify,
-}
-
 impl Audit {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
         let Self { command, agent, task, token, user, kind, decision, since, until, follow } = self;
-        let console = if follow { context.running_console().await? } else { context.console().await? };
-        if let Some(AuditCommand::Verify) = command {
-            return context.show(&console.verify_audit().await?, |chain| {
-                format!(
-                    "The chain holds: {}, ending in {}.",
-                    count(chain.records as usize, "record"),
-                    chain.hash
-                )
-            });
+        if let Some(command) = command {
+            return command.run(context).await;
         }
+        let console = if follow { context.running_console().await? } else { context.console().await? };
         let (limit, wait) = (Some(PAGE), follow.then_some(FOLLOW_SECONDS));
         let mut query = AuditQuery {
             agent,
@@ -99,18 +89,17 @@ fn render(page: &AuditPage, json: bool) -> serde_json::Result<String> {
 
 /// Who, what, and the particulars.
 pub fn line(record: &AuditRecord) -> String {
+    let who = record.agent.as_deref().or(record.user.as_deref()).unwrap_or("-");
+    format!("{:<12} {}", printable(who), event(record))
+}
+
+/// What, and the particulars.
+pub fn event(record: &AuditRecord) -> String {
     let field = |name: &str| record.rest.get(name).filter(|value| !value.is_null());
     let text = |name: &str| field(name).and_then(Value::as_str).map(str::to_owned);
-    let request = record.method.as_ref().map(|method| {
-        format!(
-            "{method} {}{}",
-            record.host.as_deref().unwrap_or_default(),
-            record.path.as_deref().unwrap_or_default()
-        )
-    });
     let particulars = [
-        field("call").map(|seq| format!("of {seq}")),
-        request.or_else(|| record.summary.clone()),
+        field("call").filter(|_| record.kind == "result").map(|seq| format!("of {seq}")),
+        request_line(record).or_else(|| record.summary.clone()),
         text("name"),
         record.status.map(|status| status.to_string()),
         record.code.clone(),
@@ -121,10 +110,8 @@ pub fn line(record: &AuditRecord) -> String {
         field("masked").map(|_| "secret masked".to_owned()),
         record.user.as_ref().filter(|_| record.agent.is_some()).map(|user| format!("by {user}")),
     ];
-    let who = record.agent.as_deref().or(record.user.as_deref()).unwrap_or("-");
     let what = record.decision.as_deref().unwrap_or(&record.kind);
-    let line =
-        format!("{who:<12} {what:<10} {}", particulars.into_iter().flatten().collect::<Vec<_>>().join("  "));
+    let line = format!("{what:<10} {}", particulars.into_iter().flatten().collect::<Vec<_>>().join("  "));
     printable(line.trim_end()).into_owned()
 }
 

@@ -2,10 +2,12 @@
 
 mod approvals;
 mod audit;
+mod chain;
 mod connect;
 mod console;
 mod context;
 mod demo;
+mod diff;
 mod explain;
 mod identities;
 mod kill;
@@ -13,12 +15,15 @@ mod manual;
 mod mcp;
 mod notify;
 mod output;
+mod report;
 mod secrets;
 mod serve;
 mod service;
 mod setup;
 mod store;
 mod tasks;
+mod trace;
+mod verify;
 mod watch;
 
 use std::io;
@@ -29,7 +34,10 @@ use clap::{Parser, Subcommand};
 use keyleash_sdk::printable_lines;
 use tokio::runtime::Builder;
 
+pub(crate) use self::context::variable;
 pub use self::context::{Console, Context};
+pub(crate) use self::diff::short;
+pub(crate) use self::output::{count, inert_json, joined, table};
 
 /// A credential broker and step-up authorization gateway for AI agents.
 #[derive(Parser)]
@@ -53,7 +61,7 @@ enum Command {
     Init,
     /// Run the gateway and the console
     Serve,
-    /// Check the policy file
+    /// Check the policy file, and run its tests
     Check,
     /// Put the policy file in force
     Reload,
@@ -98,6 +106,20 @@ enum Command {
     Revive(kill::ReviveCommand),
     /// Read the audit log
     Audit(audit::Audit),
+    /// Draw the path of a task: its sub-agents, calls, approvals and end
+    Trace(trace::TraceCommand),
+    /// Gather what an incident report needs to know of an agent
+    Report(report::ReportCommand),
+    /// Print a signed account of a task, or check one
+    Receipt(report::ReceiptCommand),
+    /// Try an agent's walls from inside its sandbox: the release gate
+    Verify(verify::VerifyCommand),
+    /// Show who gains or loses what between two policies, and replay recorded calls
+    Diff(diff::DiffCommand),
+    /// Put an earlier policy back in force
+    Rollback(diff::RollbackCommand),
+    #[command(hide = true)]
+    Prober,
     /// List the nodes of the cluster, and fail if their policies differ
     Nodes,
     /// Write secrets, keys and users to an encrypted file
@@ -174,6 +196,13 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Audit(audit) => audit.run(context).await?,
         Command::Completions(completions) => completions.run()?,
         Command::Man(man) => man.run()?,
+        Command::Trace(trace) => trace.run(context).await?,
+        Command::Report(report) => report.run(context).await?,
+        Command::Receipt(receipt) => receipt.run(context).await?,
+        Command::Verify(verify) => return Ok(verify.run(context).await),
+        Command::Diff(diff) => diff.run(context).await?,
+        Command::Rollback(rollback) => rollback.run(context).await?,
+        Command::Prober => crate::verify::prober::serve().await?,
     }
     Ok(ExitCode::SUCCESS)
 }

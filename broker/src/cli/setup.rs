@@ -1,6 +1,7 @@
 //! `init`, `check`, `reload` and `ca`.
 
 use keyleash_policy::Policy;
+use keyleash_sdk::Reloaded;
 use serde_json::json;
 
 use super::Context;
@@ -40,26 +41,37 @@ pub fn check(context: &Context) -> anyhow::Result<()> {
     let policy = read_policy(&context.home)?;
     Config::check(&policy, &context.home)?;
     let (services, agents) = (policy.services().len(), policy.agents().len());
+    let (tests, failed) = (policy.tests().len(), policy.failed_tests());
+    anyhow::ensure!(
+        failed.is_empty(),
+        "{} of {} failed:\n  {}",
+        failed.len(),
+        count(tests, "test"),
+        failed.join("\n  ")
+    );
     let warnings: Vec<String> = policy.warnings().iter().map(ToString::to_string).collect();
     context.show(
-        &json!({ "policy": policy.digest(), "services": services, "agents": agents, "warnings": warnings }),
+        &json!({ "policy": policy.digest(), "services": services, "agents": agents, "tests": tests, "warnings": warnings }),
         |_| {
             let file = context.home.policy_file.display();
             format!(
-                "{}{file} is valid: {}, {}.",
+                "{}{file} is valid: {}, {}, {} passed.",
                 warned(&warnings),
                 count(services, "service"),
-                count(agents, "agent")
+                count(agents, "agent"),
+ count(tests, "test")
             )
         },
     )
 }
 
 pub async fn reload(context: &Context) -> anyhow::Result<()> {
-    context.show(&context.running_console().await?.reload().await?, |reloaded| {
-        let verb = if reloaded.changed { "is now" } else { "stays" };
-        format!("{}Policy {} {verb} in force.", warned(&reloaded.warnings), reloaded.policy)
-    })
+    context.show(&context.running_console().await?.reload().await?, reloaded)
+}
+
+pub fn reloaded(reloaded: &Reloaded) -> String {
+    let verb = if reloaded.changed { "is now" } else { "stays" };
+    format!("{}Policy {} {verb} in force.", warned(&reloaded.warnings), reloaded.policy)
 }
 
 pub async fn ca(context: &Context) -> anyhow::Result<()> {

@@ -1,5 +1,7 @@
 //! What the console knows of each user: sign-ins, links, passkeys, and who they are at the provider.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use keyleash_approval_ui::Passkey;
 use keyleash_sdk::Code;
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sso::{Identity, Journey};
 use super::tickets::{Kind, Tickets};
+use crate::audit::Audit;
 use crate::refusal::{Refusal, Refused};
 use crate::store::{Record, Store, Table};
 
@@ -21,7 +24,7 @@ pub struct Accounts {
     pub(super) ceremonies: Tickets<Ceremony>,
     pub(super) journeys: Tickets<Journey>,
     /// By credential id.
-    passkeys: Table<Passkey>,
+    passkeys: Arc<Table<Passkey>>,
     /// By user name, for the users that single sign-on made.
     identities: Table<Identity>,
 }
@@ -57,7 +60,7 @@ impl Accounts {
             links: Tickets::open(store)?,
             ceremonies: Tickets::open(store)?,
             journeys: Tickets::open(store)?,
-            passkeys: Table::open(store)?,
+            passkeys: Table::open(store)?.into(),
             identities: Table::open(store)?,
         })
     }
@@ -72,6 +75,10 @@ impl Accounts {
     }
 
     /// Oldest first.
+    pub fn keep_passkeys_on_record(&self, audit: &Audit) {
+        audit.follow_passkeys(self.passkeys.clone());
+    }
+
     pub(super) fn passkeys_of(&self, user: &str) -> Vec<Passkey> {
         let mut own: Vec<_> = self.passkeys.read().values().filter(|key| key.user == user).cloned().collect();
         own.sort_by_key(|passkey| passkey.enrolled);

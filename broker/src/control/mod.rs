@@ -24,6 +24,8 @@ use crate::telemetry;
 pub fn router(broker: &Arc<Broker>) -> Router {
     let api = routes::routes()
         .merge(crate::console::routes())
+        .merge(crate::evidence::routes())
+        .merge(crate::verify::trial::routes())
         .layer(from_fn_with_state(broker.clone(), sign_in))
         .layer(DefaultBodyLimit::max(API_BODY_BYTES))
         .layer(map_response(as_problem));

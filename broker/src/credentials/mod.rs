@@ -17,6 +17,7 @@ pub use aws::access_key_id;
 pub use github::revoke;
 pub use keyring::{Attached, Keyring};
 pub use minted::MintedToken;
+pub(crate) use remote::Remote;
 pub use secrets::{Secret, Secrets, trim_secret};
 pub use slot::{clear_slot, take_from_query};
 

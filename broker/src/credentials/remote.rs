@@ -15,15 +15,15 @@ use crate::outbound::{Dialler, Route, Upstream};
 use crate::refusal::Refused;
 
 #[derive(Clone)]
-pub(super) struct Remote {
+pub(crate) struct Remote {
     /// How messages name it.
     pub(super) name: &'static str,
     pub(super) url: String,
-    pub(super) client: Upstream,
+    pub(crate) client: Upstream,
 }
 
 impl Remote {
-    pub(super) fn at(
+    pub(crate) fn at(
         name: &'static str,
         endpoint: &Endpoint,
         home: &Home,

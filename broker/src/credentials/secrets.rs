@@ -106,6 +106,24 @@ impl Secrets {
         state.mask_in(&self.masks);
     }
 
+    /// For the release gate: a set apart, whose one secret is never stored.
+    pub(crate) fn holding_only(&self, name: &str, secret: Secret) -> anyhow::Result<Arc<Self>> {
+        let (store, master_key) = (self.store.clone(), self.master_key.clone());
+        let (mut state, masks) = (State::default(), Masks::default());
+        let value = state.next_value(secret);
+        state.current.insert(name.to_owned(), (value, Timestamp::now()));
+        state.mask_in(&masks);
+        let minted = Minted::load(&store, master_key.clone())?;
+        Ok(Arc::new(Self {
+            store,
+            master_key,
+            state: state.into(),
+            masks,
+            minted,
+            rotations: Mutex::default(),
+        }))
+    }
+
     /// Each name, with the time it was last set.
     pub fn list(&self) -> Vec<(String, Timestamp)> {
         self.state.read().current.iter().map(|(name, (_, updated))| (name.clone(), *updated)).collect()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use keyleash_policy::{Asked, Call, Tier};
-use keyleash_sdk::{Approval, ApprovalState, BodyForm, Code, Delegate, Requirement, ShownRequest};
+use keyleash_sdk::{Approval, ApprovalState, BodyForm, Code, Delegate, Requirement, ShownRequest, is_probe};
 use tokio::time::Instant;
 
 use super::Outgoing;
@@ -119,7 +119,11 @@ impl Question<'_> {
                 .collect(),
             rule: asked.rule().to_owned(),
             request: Arc::new(request),
-            notify: (!notify.is_empty()).then_some(notify),
+            notify: if is_probe(&node.task.id) {
+                Some(Vec::new())
+            } else {
+                (!notify.is_empty()).then_some(notify)
+            },
             votes: Vec::new(),
             ran_before: None,
             can_elevate: call.tier() < Tier::Irreversible

@@ -21,7 +21,7 @@ const LONGEST_REQUEST_ID: usize = 128;
 pub struct Outcome {
     broker: Arc<Broker>,
     node: Arc<Node>,
-    seq: u64,
+    pub seq: u64,
     started: Instant,
     probe: Probe,
     /// The approval whose card waits for the upstream's answer.

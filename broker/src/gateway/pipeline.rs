@@ -20,6 +20,7 @@ use super::trail::Trail;
 use super::{Outgoing, Permit, Way, reply};
 use crate::broker::{Broker, Config};
 use crate::credentials::Keyring;
+use crate::evidence::trace_context;
 use crate::listen::Seat;
 use crate::refusal::{Refusal, Refused};
 use crate::tokens::{Flight, Node, Work};
@@ -60,7 +61,7 @@ async fn run(
     trail.seat.claim(&node.usage)?;
     let (stop, stopped) = AbortHandle::new_pair();
     let flight = node.enter(Work::Call, stop)?;
-    config.check_rate(&node)?;
+    trail.config.check_rate(&node)?;
     let mut request = Outgoing::new(destination?, head, query, &broker.tokens.signer)?;
     // In base-URL mode a client's key is its Keyleash token, which it must keep.
     if !matches!(way, Way::BaseUrl)
@@ -76,6 +77,8 @@ async fn run(
             return Ok(None);
         }
         dialect.prepare(&mut request.headers);
+        let seq = trail.outcome.as_ref().map(|outcome| outcome.seq);
+        trace_context::attach(&permit, seq, &mut request.headers);
         let sent = body.whole().map(|whole| &whole.sent[..]);
         let attached = config.keyring.attach(&permit, &mut request, sent).await?;
         reply::exchange(&config, &permit, request, body, attached, trail).await.map(Some)
@@ -129,7 +132,7 @@ async fn permit(
             Some(clearance) => {
                 return Ok((config.clone(), Permit::issue(clearance, &call, node, trail).await?));
             }
-            None => trail.config = broker.config(),
+            None => trail.refresh(node),
         }
     }
 }

@@ -127,6 +127,9 @@ impl<'a> Trail<'a> {
     pub fn identify(&mut self, authenticated: Result<Arc<Node>, Rejected>) -> Refused<Arc<Node>> {
         match authenticated {
             Ok(node) => {
+                if let Some(trial) = self.broker.trials.config(&node, self.authority.as_ref()) {
+                    self.config = trial;
+                }
                 self.caller = Caller::Live(node.clone());
                 Ok(node)
             }
@@ -135,6 +138,12 @@ impl<'a> Trail<'a> {
                 Err(refusal)
             }
         }
+    }
+
+    /// Takes up the policy that is in force by now.
+    pub fn refresh(&mut self, node: &Node) {
+        let trial = self.broker.trials.config(node, self.authority.as_ref());
+        self.config = trial.unwrap_or_else(|| self.broker.config());
     }
 
     pub fn describe(&mut self, call: &Call<'_>) {

@@ -8,6 +8,7 @@ mod notify;
 mod operation;
 mod secrets;
 mod service;
+mod test;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,6 +76,8 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
         policy.channels.push(channel);
     }
     policy.approvals = approvals::load(&policy, file.approvals, &mut report);
+    policy.tests = test::load(&policy, file.tests, &mut report);
+    (policy.audit, policy.source) = (file.audit, source.clone());
 
     report.errors.sort_by_key(|problem| (problem.line, problem.column));
     policy.warnings = Problems(report.warnings);

@@ -76,6 +76,8 @@ pub(super) fn load(
             .unwrap_or_default(),
         connect_to,
         private: table.private,
+        reason: table.reason,
+        trace_context: table.trace_context,
         ca_file: table.ca_file,
         client_certificate: table.client_certificate.map(Spanned::into_inner),
         credential,

@@ -23,12 +23,12 @@ pub struct Endpoint {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Table {
-    url: String,
-    connect_to: Option<String>,
+pub(super) struct Table {
+    pub url: String,
+    pub connect_to: Option<String>,
     #[serde(default)]
-    private: bool,
-    ca_file: Option<PathBuf>,
+    pub private: bool,
+    pub ca_file: Option<PathBuf>,
 }
 
 impl Endpoint {
@@ -46,7 +46,7 @@ impl Endpoint {
         Self { origin, target: "/token".into(), connect_to: None, private: false, ca_file: None }
     }
 
-    fn checked(Table { url, connect_to, private, ca_file }: Table) -> Result<Self, String> {
+    pub(super) fn checked(Table { url, connect_to, private, ca_file }: Table) -> Result<Self, String> {
         let (origin, target) = Origin::split_url(&url).map_err(|error| error.to_string())?;
         if target.contains('#') || url.parse::<http::Uri>().is_err() {
             return Err(format!("`{}` is not a URL that can be requested", url.escape_debug()));

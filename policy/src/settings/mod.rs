@@ -3,6 +3,7 @@
 
 mod agent;
 mod approvals;
+mod audit;
 mod credential;
 mod endpoint;
 mod identity;
@@ -11,6 +12,7 @@ mod server;
 mod service;
 mod source;
 mod sso;
+mod test;
 mod units;
 
 use std::collections::BTreeMap;
@@ -21,6 +23,7 @@ use toml::Spanned;
 pub use agent::Budget;
 pub(crate) use agent::{AgentTable, RuleEntry};
 pub(crate) use approvals::{ApprovalRuleTable, ApprovalsTable};
+pub use audit::{AuditSettings, Collector, Retention};
 pub(crate) use credential::check_secret_name;
 pub use credential::{Aws, ClientAuth, Credential, GithubApp, Google, OauthClient, OauthUser};
 pub use endpoint::Endpoint;
@@ -31,6 +34,7 @@ pub(crate) use service::{Matches, OperationTable, ServiceTable};
 pub(crate) use source::SourceTable;
 pub use source::{SecretPlace, SecretSource, VaultSecret};
 pub use sso::Sso;
+pub(crate) use test::TestTable;
 pub use units::{Bytes, Period, Rate, parse_duration};
 
 #[derive(Deserialize)]
@@ -41,6 +45,10 @@ pub(crate) struct File {
     pub sso: Option<Spanned<Sso>>,
     #[serde(default)]
     pub approvals: ApprovalsTable,
+    #[serde(default)]
+    pub audit: AuditSettings,
+    #[serde(default)]
+    pub tests: Vec<Spanned<TestTable>>,
     #[serde(default)]
     pub secrets: BTreeMap<Spanned<String>, SourceTable>,
     #[serde(default)]

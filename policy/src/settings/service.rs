@@ -24,6 +24,8 @@ pub(crate) struct ServiceTable {
     pub protected_refs: Option<Vec<Spanned<String>>>,
     pub connect_to: Option<Spanned<String>>,
     pub private: bool,
+    pub reason: Option<String>,
+    pub trace_context: bool,
     pub ca_file: Option<PathBuf>,
     pub credential: Option<Spanned<toml::Table>>,
     pub client_certificate: Option<Spanned<String>>,

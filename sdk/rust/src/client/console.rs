@@ -150,6 +150,16 @@ impl ConsoleClient {
         self.call(Method::POST, path).json(body).reply().await
     }
 
+    /// As [`Self::get`], for a reply that is not one JSON value.
+    pub async fn get_bytes(&self, path: &str) -> Result<bytes::Bytes, Error> {
+        self.call(Method::GET, path).bytes().await
+    }
+
+    /// As [`Self::post`], for a body that is not JSON.
+    pub async fn post_bytes<T: DeserializeOwned>(&self, path: &str, body: Vec<u8>) -> Result<T, Error> {
+        self.call(Method::POST, path).body("application/octet-stream", Ok(body)).reply().await
+    }
+
     fn call(&self, method: Method, path: &str) -> Call<'_> {
         self.transport.call(method, path).bearer(self.key.expose_secret())
     }

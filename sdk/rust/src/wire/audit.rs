@@ -89,6 +89,12 @@ pub struct AuditVerified {
     pub records: u64,
     /// Of the last record.
     pub hash: String,
+    /// The records before these, which retention has removed.
+    pub pruned: u64,
+    /// Approvals whose passkey signature was checked again.
+    pub passkey_approvals: u64,
+    /// Checkpoints kept elsewhere that the chain agrees with.
+    pub checkpoints: u64,
 }
 
 /// What the ids of `keyleash verify`'s tasks start with, in place of `tsk`.
