@@ -22,6 +22,17 @@ pub fn inert_lines(text: impl Display, _: &dyn Values) -> Result<Safe<String>> {
     Ok(Safe(html))
 }
 
+/// As [`inert`], and free to wrap after each slash.
+#[askama::filter_fn]
+pub fn inert_url(text: impl Display, _: &dyn Values) -> Result<Safe<String>> {
+    let mut html = String::new();
+    for part in text.to_string().split_inclusive('/') {
+        write_inert(&mut html, part, false)?;
+        html.push_str("<wbr>");
+    }
+    Ok(Safe(html))
+}
+
 /// A timestamp that `time.js` shows as `ago`, `left`, `clock` or `minute`.
 #[askama::filter_fn]
 pub fn time(time: impl Display, _: &dyn Values, style: &str) -> Result<Safe<String>> {

@@ -77,6 +77,7 @@ def fill(keyleash, caller, wanted):
         for amount in range(10):
             approval = held(refund(agent, amount, headers=NO_WAIT))
             assert caller.post(f"/approvals/{approval}/approve", data={"also_allow": ""}).ok
+            assert refund(agent, amount).ok
         url = f"{keyleash.gateway}/s/billing/v1/invoices/inv-7"
         wrk = ["wrk", "-t1", "-c16", "-d1s", "-H", f"authorization: Bearer {agent.token}", url]
         report = subprocess.run(wrk, check=True, capture_output=True, text=True).stdout
