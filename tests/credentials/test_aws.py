@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import random
+import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -17,7 +18,7 @@ from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
 from credentials.support import URL, assert_nowhere, echoing, policy
-from harness import refusal
+from harness import PATIENCE, refusal
 
 PLACEHOLDER = {"aws_access_key_id": "placeholder", "aws_secret_access_key": "placeholder"}
 EVERYTHING = {
@@ -30,7 +31,13 @@ EVERYTHING = {
 def moto(real_server, authority):
     """The keys of a policy table that lead to moto, and the access key of its one user."""
     script = Path(__file__).with_name("moto_server.py")
-    files = authority.issue("s3.amazonaws.com", "sts.amazonaws.com", "127.0.0.1")
+    files = authority.issue(
+        "s3.amazonaws.com",
+        "preset.s3.amazonaws.com",
+        "preset.s3.us-east-1.amazonaws.com",
+        "sts.amazonaws.com",
+        "127.0.0.1",
+    )
     port = real_server(sys.executable, script, *files, INITIAL_NO_AUTH_ACTION_COUNT="3")["port"]
     direct = {"endpoint_url": f"https://127.0.0.1:{port}", "config": Config(proxies={})}
     iam = boto3.client("iam", "us-east-1", verify=str(authority.ca_file), **direct, **PLACEHOLDER)
@@ -99,6 +106,33 @@ def test_other_services_get_the_hash_of_the_body_and_a_wrong_key_is_noticed(keyl
         client(agent, "sts").get_caller_identity()
     with pytest.raises(ClientError, match="SignatureDoesNotMatch"):
         client(agent, "s3").create_bucket(Bucket="refused")
+
+
+UPLOAD = """
+import boto3, io
+s3 = boto3.client("s3", "us-east-1")
+s3.upload_fileobj(io.BytesIO(bytes(9 << 20)), "preset", "reports/a b.bin")
+print(s3.head_object(Bucket="preset", Key="reports/a b.bin")["ContentLength"])
+"""
+
+
+def test_the_preset_serves_boto3_given_only_the_printed_variables(keyleash, agent, moto):
+    client(agent, "s3").create_bucket(Bucket="preset")
+    route, key = moto
+    keyleash.reload(f"""
+[services.s3]
+preset = "s3"
+{route}
+credential = {{ access_key_id = "{key["AccessKeyId"]}", secret = "aws" }}
+
+[agents.worker]
+owner = "data"
+allow = ["s3:@read,bucket=preset", "s3:objects.put,bucket=preset,key=reports/*"]
+""")
+    scratch = {"TMPDIR": str(keyleash.folder)}
+    exports = keyleash.run("task", "start", "--agent", "worker", env=scratch).stdout
+    command = ["sh", "-c", f'{exports}\nexec "$@"', "sh", sys.executable, "-c", UPLOAD]
+    assert int(subprocess.check_output(command, env={}, timeout=PATIENCE)) == 9 << 20
 
 
 def test_base_url_mode_takes_the_token_as_the_access_key(keyleash, agent):

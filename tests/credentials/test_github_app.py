@@ -1,68 +1,14 @@
-"""GitHub App tokens, against a stand-in that follows GitHub's published API description."""
+"""GitHub App tokens, against a stand-in."""
 
-import base64
-import secrets
 import signal
-import threading
-from datetime import UTC, datetime, timedelta
 
-import jwt
 import pytest
 
-from credentials.support import assert_nowhere, bearer
-from harness import PATIENCE, background, refusal, wait_until
+from credentials.github import CREDENTIAL, GitHub
+from credentials.support import assert_nowhere
+from harness import background, refusal, wait_until
 
-INSTALLED = {"contents": "read", "issues": "write", "metadata": "read", "secrets": "write"}
 ISSUE = "https://api.github.test/repos/acme/helpdesk/issues/1"
-
-
-class GitHub:
-    def __init__(self, server, public_key):
-        self.server, self.public_key = server, public_key
-        self.minted, self.live = [], set()
-        self.revocation = "works"
-        self.minting = threading.Event()
-        self.minting.set()
-        server.route("*")(self.resource)
-        server.route("GET /app/installations/77")(self.installation)
-        server.route("POST /app/installations/77/access_tokens")(self.mint)
-        server.route("DELETE /installation/token")(self.revoke)
-
-    def check_app(self, request):
-        claims = jwt.decode(bearer(request), self.public_key, ["RS256"], issuer="12")
-        assert claims["exp"] - datetime.now(UTC).timestamp() <= 600
-        assert request.headers["user-agent"]
-
-    def installation(self, exchange):
-        self.check_app(exchange.request)
-        exchange.json({"account": {"login": "Acme"}, "permissions": INSTALLED})
-
-    def mint(self, exchange):
-        self.check_app(exchange.request)
-        asked, token = exchange.request.json(), f"ghs_{secrets.token_hex(18)}"
-        for name, level in asked["permissions"].items():
-            assert INSTALLED[name] in (level, "write")
-        self.minted.append((token, asked))
-        self.live.add(token)
-        self.minting.wait(PATIENCE)
-        expires = (datetime.now(UTC) + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
-        exchange.json({"token": token, "expires_at": expires}, 201)
-
-    def revoke(self, exchange):
-        if self.revocation == "hangs":
-            self.server.closed.wait(PATIENCE)
-            return
-        if self.revocation == "works":
-            self.live.discard(bearer(exchange.request))
-        exchange.start(503 if self.revocation == "fails" else 204, {"content-length": "0"})
-        exchange.end()
-
-    def resource(self, exchange):
-        sent = exchange.request.headers["authorization"]
-        token = bearer(exchange.request)
-        if sent.startswith("Basic "):
-            token = base64.b64decode(sent[6:]).decode().removeprefix("x-access-token:")
-        exchange.json({"sent": sent}, 200 if token in self.live else 401)
 
 
 def operation(name, method, path, permission):
@@ -77,7 +23,7 @@ def github(keyleash, stand_in, rsa_key, rsa_pem):
     keyleash.serve(f"""
 [services.github]
 {github.server.toml()}
-credential = {{ type = "github_app", app_id = 12, installation_id = 77, secret = "app-key" }}
+{CREDENTIAL}
 
 [services.github.operations]
 search = {{ match = "GET /search", tier = "read" }}
@@ -120,6 +66,35 @@ def test_a_token_is_narrowed_to_its_task(keyleash, github, scopes, repositories,
     [(_, asked)] = github.minted
     assert asked.get("repositories") == repositories
     assert asked["permissions"] == permissions | {"metadata": "read"}
+
+
+@pytest.mark.parametrize(
+    ("host", "git_host", "api"),
+    [("api.github.com", "github.com", ""), ("github.corp.test", "github.corp.test", "/api/v3")],
+)
+def test_the_preset_sends_the_token_to_git_as_a_password(
+    keyleash, stand_in, authority, rsa_key, rsa_pem, host, git_host, api
+):
+    server = stand_in(host)
+    server.tls.load_cert_chain(*authority.issue(host, git_host))
+    github = GitHub(server, rsa_key.public_key(), api)
+    route = server.toml().replace('url = "https://api.github.com"', "")
+    keyleash.secret("app-key", rsa_pem("TraditionalOpenSSL"))
+    keyleash.serve(f"""
+[services.github]
+preset = "github"
+{route}
+{CREDENTIAL}
+
+[agents.coder]
+owner = "platform"
+allow = ["github:@read,owner=acme,repo=app"]
+""")
+    reply = task(keyleash).get(f"https://{git_host}/acme/app.git/info/refs?service=git-upload-pack")
+    assert reply.ok and reply.json()["sent"].startswith("Basic ") and "*" * 50 in reply.text
+    permissions = {"contents": "read", "issues": "read", "metadata": "read"}
+    assert github.minted[0][1] == {"repositories": ["app"], "permissions": permissions}
+    assert keyleash.json("kill", "--all")["upstream_tokens"][0]["refused"]
 
 
 def test_a_task_pinned_to_another_owner_gets_no_token(keyleash, github):

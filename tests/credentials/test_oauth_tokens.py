@@ -6,40 +6,14 @@ import subprocess
 import sys
 import threading
 import time
-from urllib.parse import parse_qsl
 
 import jwt
 import pytest
 import requests
 
-from credentials.support import URL, assert_nowhere, bearer, echoing, endpoint, policy, token_used
+from credentials.issuer import FIRST, Issuer
+from credentials.support import URL, assert_nowhere, bearer, echoing, policy, token_used
 from harness import PATIENCE, background, refusal, wait_until
-
-FIRST = "refresh-token-number-0"
-
-
-class Issuer:
-    def __init__(self, server):
-        self.server = server
-        self.token_url = endpoint(server.host, server.port, server.ca_file, "/token")
-        self.forms = []
-        self.reply = {"expires_in": 3600}
-        self.open = threading.Event()
-        self.open.set()
-        server.route("POST /token")(self.issue)
-
-    def issue(self, exchange):
-        self.forms.append(dict(parse_qsl(exchange.request.body.decode())))
-        number = len(self.forms)
-        self.open.wait(PATIENCE)
-        tokens = {
-            "access_token": f"access-token-number-{number}",
-            "refresh_token": f"refresh-token-number-{number}",
-        }
-        exchange.json(tokens | self.reply, 400 if "error" in self.reply else 200)
-
-    def presented(self):
-        return [form["refresh_token"] for form in self.forms]
 
 
 @pytest.fixture
@@ -54,8 +28,7 @@ def issuer(stand_in):
 
 @pytest.fixture
 def tables(api, issuer):
-    keys = f'type = "oauth_user", client_id = "app", token_url = {issuer.token_url}'
-    return policy(api, f'credential = {{ {keys}, secret = "grant" }}')
+    return policy(api, issuer.credential)
 
 
 @pytest.fixture

@@ -34,6 +34,9 @@ impl Broker {
 
     /// Takes up what a kill left undone, and the tokens of tasks that have lapsed.
     pub(super) fn sweep_upstream(self: &Arc<Self>, now: Timestamp) {
+        if !self.store.is_leader() {
+            return;
+        }
         let (expired, live): (Vec<_>, Vec<_>) =
             self.secrets.minted.all().into_iter().partition(|token| token.expires <= now);
         for token in expired {

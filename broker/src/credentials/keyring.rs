@@ -9,7 +9,7 @@ use keyleash_policy::settings::OauthUser;
 use keyleash_policy::{Credential, Policy, Service};
 use keyleash_sdk::{FinishConnect, StartConnect};
 
-use super::github::{Mint, TaskLeases};
+use super::github::{self, Mint, TaskLeases};
 use super::key::Key;
 use super::lease::{Lease, Leased};
 use super::remote::Remote;
@@ -257,8 +257,7 @@ fn issuer(
     dialler: &Arc<Dialler>,
 ) -> anyhow::Result<Remote> {
     let Some(endpoint) = service.credential.as_ref().and_then(Credential::token_url) else {
-        let url = service.origins.first().map(|origin| format!("{origin}{}", service.base_path));
-        return Ok(Remote { name: "GitHub", url: url.unwrap_or_default(), client: upstream.clone() });
+        return Ok(github::api(service, upstream));
     };
     let mut remote = Remote::at("the token endpoint", endpoint, home, dialler)?;
     if service.origins.contains(&endpoint.origin) && *remote.client.route() == Default::default() {

@@ -15,7 +15,7 @@ use zeroize::Zeroizing;
 
 use super::key::Key;
 use super::lease::Leased;
-
+use super::masks::Masks;
 use super::secrets::unsealable;
 use crate::outbound::Route;
 use crate::refusal::Refused;
@@ -24,6 +24,7 @@ use crate::store::{MasterKey, Record, Sealed, Store, Table};
 pub(crate) struct Minted {
     store: Store,
     master_key: Arc<MasterKey>,
+    masks: Arc<Masks>,
     table: Table<StoredToken>,
     /// The rows that have been unsealed.
     opened: Mutex<HashMap<String, Arc<MintedToken>>>,
@@ -70,8 +71,17 @@ pub(super) struct StoredRoute {
 }
 
 impl Minted {
-    pub(super) fn load(store: &Store, master_key: Arc<MasterKey>) -> anyhow::Result<Self> {
-        Ok(Self { store: store.clone(), master_key, table: Table::open(store)?, opened: Mutex::default() })
+    pub(super) fn load(
+        store: &Store,
+        master_key: Arc<MasterKey>,
+        masks: Arc<Masks>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let (store, table) = (store.clone(), Table::open(store)?);
+        let this = Arc::new(Self { store, master_key, masks, table, opened: Mutex::default() });
+        let follower = Arc::downgrade(&this);
+        this.table.after_change(move || drop(follower.upgrade().map(|this| this.all())));
+        this.all();
+        Ok(this)
     }
 
     /// Returns once the token is on disk.
@@ -86,14 +96,16 @@ impl Minted {
         self.store.flush().durable().await
     }
 
+    /// Catches up with the table first: masks the tokens of other nodes, and stops using those that are gone.
     pub(crate) fn all(&self) -> Vec<Arc<MintedToken>> {
         let (mut opened, rows) = (self.opened.lock(), self.table.read());
-        opened.retain(|id, _| rows.contains_key(id));
+        opened.extract_if(|id, _| !rows.contains_key(id)).for_each(|(_, token)| token.withdraw());
         for (id, StoredToken(sealed)) in rows.iter() {
             if !opened.contains_key(id)
                 && let Ok(text) = self.master_key.open::<StoredToken>(id, sealed)
-                && let Ok(token) = serde_json::from_slice(&text)
+                && let Ok(token) = serde_json::from_slice::<MintedToken>(&text)
             {
+                self.masks.add_derived(token.value.as_bytes(), time_until(token.expires));
                 opened.insert(id.clone(), Arc::new(token));
             }
         }
@@ -131,6 +143,13 @@ impl MintedToken {
             task_id,
             expires: self.expires,
             refused: self.refused.load(Ordering::Relaxed),
+        }
+    }
+
+    /// The task's next call, if it makes one, gets a new token.
+    pub(super) fn withdraw(&self) {
+        if let Some(key) = self.in_use.upgrade() {
+            key.withdraw();
         }
     }
 

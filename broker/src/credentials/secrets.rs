@@ -11,7 +11,7 @@ use tokio::sync::OwnedMutexGuard;
 use zeroize::Zeroizing;
 
 use super::masks::Masks;
-use super::minted::{Minted, time_until};
+use super::minted::Minted;
 use super::unavailable;
 use crate::identities::check_name;
 use crate::refusal::{Refusal, Refused};
@@ -26,8 +26,8 @@ pub struct Secrets {
     pub(super) store: Store,
     master_key: Arc<MasterKey>,
     state: RwLock<State>,
-    pub(super) masks: Masks,
-    pub(crate) minted: Minted,
+    pub(super) masks: Arc<Masks>,
+    pub(crate) minted: Arc<Minted>,
     /// By the name of a refresh token. They outlive a reload, as a refresh may.
     rotations: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
@@ -65,16 +65,14 @@ pub fn trim_secret(text: &[u8]) -> &[u8] {
 
 impl Secrets {
     pub fn load(store: &Store, master_key: MasterKey) -> anyhow::Result<Arc<Self>> {
-        let (mut state, masks, master_key) = (State::default(), Masks::default(), Arc::new(master_key));
+        let (mut state, masks, master_key) =
+            (State::default(), Arc::<Masks>::default(), Arc::new(master_key));
         for (name, StoredSecret { sealed, updated }) in store.load()? {
             let value = state.next_value(master_key.open::<StoredSecret>(&name, &sealed)?);
             state.current.insert(name, (value, updated));
         }
         state.mask_in(&masks);
-        let minted = Minted::load(store, master_key.clone())?;
-        for token in minted.all() {
-            masks.add_derived(token.value.as_bytes(), time_until(token.expires));
-        }
+        let minted = Minted::load(store, master_key.clone(), masks.clone())?;
         Ok(Arc::new(Self {
             store: store.clone(),
             master_key,

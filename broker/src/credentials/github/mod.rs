@@ -25,6 +25,7 @@ use super::lease::{Lease, Leased};
 use super::minted::{MintedToken, StoredRoute, time_until};
 use super::remote::{Remote, assertion};
 use super::{Secrets, unavailable};
+use crate::outbound::Upstream;
 use crate::random;
 use crate::refusal::Refused;
 use crate::tokens::{Node, Task};
@@ -97,6 +98,15 @@ impl Mint<'_> {
         };
         secrets.minted.add(minted).await.map(|()| key)
     }
+}
+
+/// Enterprise Server has its API under a path, where GitHub's own hosts have it under `api.`.
+pub(super) fn api(service: &Service, upstream: &Upstream) -> Remote {
+    let url = service.origins.first().map(|origin| match service.base_path.as_str() {
+        "" if !origin.host_header().starts_with("api.") => format!("{origin}/api/v3"),
+        path => format!("{origin}{path}"),
+    });
+    Remote { name: "GitHub", url: url.unwrap_or_default(), client: upstream.clone() }
 }
 
 fn request(method: Method, token: &str) -> Refused<request::Builder> {

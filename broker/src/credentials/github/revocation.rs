@@ -17,9 +17,7 @@ const LONGEST_PAUSE_SECONDS: u64 = 60;
 
 /// Succeeds only once GitHub has been seen to refuse the token.
 pub async fn revoke(token: &MintedToken, dialler: &Arc<Dialler>) -> Refused<()> {
-    if let Some(key) = token.in_use.upgrade() {
-        key.withdraw();
-    }
+    token.withdraw();
     let mut attempts = token.attempts.lock().await;
     if token.refused.load(Ordering::Relaxed) {
         return Ok(());
