@@ -9,6 +9,7 @@ use crate::refusal::Refused;
 use crate::store::Store;
 
 const POLL: Duration = Duration::from_millis(3);
+const RELEASE_PAUSE: Duration = Duration::from_millis(200);
 
 /// With the embedded store it holds nothing: there the lock in memory is all that it takes.
 #[must_use]
@@ -19,6 +20,7 @@ struct Held {
     cluster: Arc<Cluster>,
     name: String,
     holder: String,
+    longest: Duration,
 }
 
 impl Store {
@@ -28,8 +30,13 @@ impl Store {
         let (started, holder) = (Instant::now(), random::id("turn"));
         let request = (name.to_owned(), holder.clone(), longest.as_millis() as u64);
         // Made first, so that a caller who leaves in the middle gives the lock back.
-        let turn =
-            Turn(Some(Held { store: self.clone(), cluster: cluster.clone(), name: name.to_owned(), holder }));
+        let turn = Turn(Some(Held {
+            store: self.clone(),
+            cluster: cluster.clone(),
+            name: name.to_owned(),
+            holder,
+            longest,
+        }));
         while started.elapsed() < 2 * longest {
             cluster.check_current()?;
             let request = request.clone();
@@ -53,10 +60,29 @@ impl Turn {
 
 impl Held {
     async fn release(self) -> Refused<()> {
-        let Self { store, cluster, name, holder } = self;
-        store.flush().durable().await?;
-        let was_alone = blocking(&cluster, |cluster| cluster.call("unlock", (name, holder))).await?;
-        if was_alone { Ok(()) } else { Err(not_current()) }
+        let unlocked = self.unlock().await;
+        if unlocked.is_err() {
+            tokio::spawn(self.unlock_once_back());
+        }
+        if unlocked? { Ok(()) } else { Err(not_current()) }
+    }
+
+    /// So that a short outage does not make the others wait for as long as they would for the dead.
+    async fn unlock_once_back(self) {
+        let started = Instant::now();
+        while started.elapsed() < self.longest {
+            tokio::time::sleep(RELEASE_PAUSE).await;
+            if self.cluster.check_current().is_ok() && self.unlock().await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    /// Tells whether the turn was still this holder's.
+    async fn unlock(&self) -> Refused<bool> {
+        self.store.flush().durable().await?;
+        let request = (self.name.clone(), self.holder.clone());
+        blocking(&self.cluster, |cluster| cluster.call("unlock", request)).await
     }
 }
 
