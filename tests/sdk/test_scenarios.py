@@ -176,14 +176,15 @@ def test_revoking_ends_a_subtree_and_ending_the_whole_tree(sdk, keyleash):
     task = sdk.start()
     child, sibling = task.delegate(), task.delegate(actor=keyleash.task("reader").token)
     grandchild = child.delegate()
+    assert grandchild.read() == 200
 
     child.do("end")
-    refused("token_revoked", grandchild.do, "info")
+    refused("token_revoked", grandchild.read)
     assert sibling.do("info")["agent"] == "reader"
     assert sibling.read() == 200
 
     task.do("end")
-    refused("token_revoked", sibling.do, "info")
+    refused("token_revoked", sibling.read)
 
 
 def test_a_program_works_under_a_child_for_longer_than_its_jwt(drive, env, api):

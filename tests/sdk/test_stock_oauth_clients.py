@@ -57,4 +57,4 @@ def test_authlib(keyleash, env, method):
 def test_openid_client(keyleash, env, method):
     script = Path(__file__).with_name("openid_client.mjs")
     subprocess.run(["node", script, method], env=env, check=True, timeout=PATIENCE)
-    keyleash.recorded(kind="task_end")
+    keyleash.recorded(kind="revoke")

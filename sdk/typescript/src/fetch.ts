@@ -115,8 +115,8 @@ function viaGateway(lease: Lease): Dispatcher.DispatcherComposeInterceptor {
       [isOwn ? "authorization" : "proxy-authorization"]: `Bearer ${lease.held}`,
       "keyleash-wait": "0",
     };
-    // With no `servername`, undici would check the gateway's certificate against `host`.
-    const route = { origin: gateway, path: isOwn ? options.path : origin + options.path, servername: "" };
+    // With one `servername` for all, undici keeps its connections from one service to the next.
+    const route = { origin: gateway, path: isOwn ? options.path : origin + options.path, servername: gateway };
     return dispatch({ ...options, ...route, headers }, showing407(handler));
   };
 }

@@ -1,6 +1,6 @@
 /** The gateway's own API. */
 
-import { Pool } from "undici";
+import { buildConnector, Pool } from "undici";
 
 import { KeyleashError, Refused, Unreachable } from "./errors.js";
 
@@ -49,8 +49,14 @@ export class Gateway {
       throw new KeyleashError(`the gateway \`${text}\` is not an http:// or https:// URL`);
     }
     this.url = new URL(text).origin;
-    // How long a service may take is for the gateway's policy to say.
-    this.pool = new Pool(this.url, { headersTimeout: 0, bodyTimeout: 0, allowH2: false });
+    const connect = buildConnector({ allowH2: false });
+    this.pool = new Pool(this.url, {
+      // undici would check the gateway's certificate against each request's `Host`.
+      connect: (options, done) => connect({ ...options, servername: undefined }, done),
+      // How long a service may take is for the gateway's policy to say.
+      headersTimeout: 0,
+      bodyTimeout: 0,
+    });
   }
 
   async mint(form: Form): Promise<Minted> {

@@ -69,6 +69,7 @@ class AsyncTask:
     def __init__(self, task: Task, parent: "AsyncTask | None" = None) -> None:
         self.task_id, self.token_id = task.task_id, task.token_id
         self._task = task
+        self._transport: AsyncTransport | None = None
         self._children: set[AsyncTask] = set()
         self._siblings: set[AsyncTask] = parent._children if parent else set()
         self._siblings.add(self)
@@ -83,7 +84,8 @@ class AsyncTask:
 
     @cached_property
     def http(self) -> httpx2.AsyncClient:
-        return self.client()
+        self._transport = AsyncTransport(self._task._lease, self._task._behaviour)
+        return httpx2.AsyncClient(transport=self._transport)
 
     def client(
         self, *, raise_refusals: bool = True, waiting: Waiting | None = None, **options: Any
@@ -139,11 +141,11 @@ class AsyncTask:
             try:
                 await run_sync(finish)
             finally:
-                await self._close_clients()
+                await self._close_connections()
 
-    async def _close_clients(self) -> None:
+    async def _close_connections(self) -> None:
         self._siblings.discard(self)
         for child in list(self._children):
-            await child._close_clients()
-        if "http" in vars(self):
-            await self.http.aclose()
+            await child._close_connections()
+        if self._transport:
+            await self._transport.aclose()

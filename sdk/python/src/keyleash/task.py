@@ -111,9 +111,10 @@ class Task:
     @cached_property
     def http(self) -> httpx2.Client:
         """A client whose calls go through the gateway, wait for approvals and raise refusals."""
-        client = self.client()
-        self._lease.on_close.callback(client.close)
-        return client
+        transport = Transport(self._lease, self._behaviour)
+        # Only the connections close, so that a later call is told that the token has ended.
+        self._lease.on_close.callback(transport.close)
+        return httpx2.Client(transport=transport)
 
     def client(
         self, *, raise_refusals: bool = True, waiting: Waiting | None = None, **options: Any
