@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use keyleash_sdk::{
-    Activity, AgentInfo, Answer, Approval, AuditPage, AuditQuery, ChannelStatus, Code, Kill, KillReceipt,
-    Revive, TaskInfo, User,
+    Activity, AgentInfo, Alert, Answer, Approval, AuditPage, AuditQuery, ChannelStatus, Code, Freeze,
+    FreezeOrder, FreezeTarget, Kill, KillReceipt, Revive, TaskInfo, User,
 };
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -16,9 +16,9 @@ use crate::{Credential, PasskeyProof};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
-pub trait Backend: Work + People + Send + Sync + 'static {}
+pub trait Backend: Work + Containment + People + Send + Sync + 'static {}
 
-impl<T: Work + People + Send + Sync + 'static> Backend for T {}
+impl<T: Work + Containment + People + Send + Sync + 'static> Backend for T {}
 
 /// What agents do, and what people do about it. The pages check roles before they call.
 #[async_trait]
@@ -43,6 +43,18 @@ pub trait Work {
     /// The answers of the last seven days.
     async fn verdicts(&self) -> Result<Vec<Verdict>>;
     fn channels(&self) -> Vec<ChannelStatus>;
+}
+
+/// What the detections have found, and the freezes.
+#[async_trait]
+pub trait Containment {
+    /// The latest first.
+    fn alerts(&self, by: &User) -> Result<Vec<Alert>>;
+    fn freezes(&self, by: &User) -> Result<Vec<Freeze>>;
+    /// All that the policy has to freeze.
+    fn freeze_targets(&self) -> Vec<FreezeTarget>;
+    async fn freeze(&self, by: &User, order: FreezeOrder) -> Result<()>;
+    async fn thaw(&self, by: &User, order: FreezeOrder) -> Result<()>;
 }
 
 /// Who may use the pages.

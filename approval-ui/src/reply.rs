@@ -25,12 +25,13 @@ pub struct Section {
 impl Section {
     pub const INBOX: Self = Self { name: "Inbox", path: "/approvals", role: Role::Approver };
     pub const AGENTS: Self = Self { name: "Agents", path: "/agents", role: Role::Security };
+    pub const ALERTS: Self = Self { name: "Alerts", path: "/alerts", role: Role::Security };
     pub const AUDIT: Self = Self { name: "Audit", path: "/audit", role: Role::Security };
     pub const INSIGHTS: Self = Self { name: "Insights", path: "/insights", role: Role::Security };
     pub const PEOPLE: Self = Self { name: "People", path: "/people", role: Role::Admin };
 
     pub fn open_to(user: &User) -> impl Iterator<Item = Self> {
-        let all = [Self::INBOX, Self::AGENTS, Self::AUDIT, Self::INSIGHTS, Self::PEOPLE];
+        let all = [Self::INBOX, Self::AGENTS, Self::ALERTS, Self::AUDIT, Self::INSIGHTS, Self::PEOPLE];
         all.into_iter().filter(|section| user.has(section.role))
     }
 }

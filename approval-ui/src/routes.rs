@@ -7,7 +7,7 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
 use keyleash_sdk::{Code, Role};
 
-use crate::pages::{account, agents, answer, audit, inbox, insights, kill, people};
+use crate::pages::{account, agents, alerts, answer, audit, inbox, insights, kill, people};
 use crate::sign_in::{self, Attempts};
 use crate::{Backend, Failure, assets, guard, reply};
 
@@ -50,6 +50,9 @@ pub fn router(broker: Arc<dyn Backend>) -> Router {
         .route("/tasks/{id}", get(agents::task))
         .route("/kill", get(kill::confirm).post(kill::kill))
         .route("/revive", post(kill::revive))
+        .route("/alerts", get(alerts::page))
+        .route("/freeze", post(alerts::freeze))
+        .route("/thaw", post(alerts::thaw))
         .route("/audit", get(audit::page))
         .route("/insights", get(insights::page))
         .route_layer(needing(Some(Role::Security)));

@@ -6,6 +6,7 @@ pub mod backup;
 pub mod broker;
 pub mod cli;
 pub mod console;
+pub mod containment;
 pub mod control;
 pub mod credentials;
 pub mod evidence;

@@ -14,7 +14,7 @@ use crate::home::{Home, HomeLock, Running, write_private};
 use crate::listen::{self, Listener};
 use crate::store::Place;
 use crate::store::cluster::Following;
-use crate::{console, control, evidence, gateway, notify};
+use crate::{console, containment, control, evidence, gateway, notify};
 
 const GRACE: Duration = Duration::from_secs(10);
 /// A command that has the home open is done with it well within this.
@@ -70,6 +70,7 @@ impl Server {
         tokio::spawn(broker.clone().keep_sweeping());
         tokio::spawn(evidence::keep(broker.clone()));
         notify::start(&broker);
+        containment::start(&broker);
         tokio::spawn(gateway::serve(broker.clone(), gateway));
         tokio::spawn(console::follow_verdicts(broker.clone()));
         serve_console(&broker, control::router(&broker).merge(console::pages(&broker)?), console);
@@ -91,7 +92,8 @@ impl Server {
         };
         // A call still under way could yet spend from a reserved block.
         if finished {
-            tokens.tree().settle_budgets();
+            // What cannot be given back stays spent.
+            tokens.settle_budgets().await.ok();
         }
         audit.record(&Subject::new("stop"), &());
         let flushed = self.broker.flush().await;

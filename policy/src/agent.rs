@@ -4,6 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use crate::expiry::Present;
 use crate::expression::Expression;
 use crate::{Budget, Grant, Operation, Rate, Selector, Tier};
 
@@ -20,7 +23,15 @@ pub struct Agent {
     pub max_ttl: Duration,
     pub max_task: Duration,
     pub max_depth: u32,
+    /// For each task, shared by its whole tree.
     pub budget: Budget,
+    /// For each day in UTC, shared by all its tasks.
+    pub daily: Budget,
+    /// None means every environment but production.
+    pub environments: Option<Vec<String>>,
+    /// The classes of data that it is cleared for.
+    pub data: Vec<String>,
+    pub expires: Option<Timestamp>,
     pub rate: Option<Rate>,
     pub require_scope: bool,
     pub approve_from: Tier,
@@ -35,7 +46,7 @@ impl Agent {
 
     /// The rules that let a call through, at once or after approval.
     pub fn permits(&self) -> impl Iterator<Item = &Rule> {
-        self.rules().iter().filter(|rule| rule.effect != Effect::Deny)
+        self.rules().iter().filter(|rule| rule.effect != Effect::Deny && !self.rules.has_lapsed(rule))
     }
 }
 
@@ -71,6 +82,7 @@ pub struct Rule {
     pub grant: Grant,
     /// Exempt from `approve_from`.
     pub unattended: bool,
+    pub expires: Option<Timestamp>,
     pub(crate) when: Option<Expression>,
 }
 
@@ -88,6 +100,7 @@ pub(crate) struct Rules {
     broad: Vec<usize>,
     /// Whether any rule has a condition.
     pub conditional: bool,
+    pub present: Arc<Present>,
 }
 
 impl Rules {
@@ -103,6 +116,11 @@ impl Rules {
     }
 
     pub fn covering<'s>(&'s self, operation: &Operation) -> impl Iterator<Item = &'s Rule> + Clone {
+        self.ever_covering(operation).filter(|rule| !self.has_lapsed(rule))
+    }
+
+    /// With those that have expired.
+    pub fn ever_covering<'s>(&'s self, operation: &Operation) -> impl Iterator<Item = &'s Rule> + Clone {
         let named = self.by_operation.get(&operation.name).into_iter().flatten();
         let rules = named.chain(&self.broad).filter_map(|&index| self.all.get(index));
         rules.filter(move |rule| rule.grant.covers(operation))

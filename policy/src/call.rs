@@ -50,6 +50,10 @@ impl<'a> Call<'a> {
         self.service
     }
 
+    pub fn request(&self) -> &Request<'a> {
+        &self.request
+    }
+
     pub fn protocol(&self) -> Protocol {
         self.plain.protocol()
     }
@@ -129,7 +133,7 @@ impl<'a> Call<'a> {
         if !matches!(self.content.body, Body::Unread) {
             return false;
         }
-        if !self.plain.settled {
+        if !self.plain.settled || self.adds_to_a_sum() {
             return true;
         }
         let format = || Format::of(self.request.headers);
@@ -137,8 +141,8 @@ impl<'a> Call<'a> {
             .iter()
             .filter_map(|link| self.policy.agent(link.agent))
             .filter(|agent| agent.rules.conditional);
-        let rules =
-            agents.flat_map(|agent| self.operations().flat_map(|operation| agent.rules.covering(operation)));
+        let rules = agents
+            .flat_map(|agent| self.operations().flat_map(|operation| agent.rules.ever_covering(operation)));
         // A body can shadow a name in the query.
         let mut conditions = rules.filter_map(|rule| rule.when.as_ref());
         if conditions.any(|when| {

@@ -116,6 +116,8 @@ impl<'a> Call<'a> {
                 "Stop, and tell the agent's owner.",
             )
         })?;
+        agent.check_current()?;
+        agent.check_cleared(self.service())?;
         reading.actions.iter().try_fold(None, |verdict, action| {
             if action.operation.incidental {
                 return Ok(stricter(verdict, self.judge_incidental(agent, link, action)?));
@@ -176,6 +178,9 @@ impl<'a> Call<'a> {
         }
         let allow = matching(Effect::Allow, Stance::Permit)?;
         let ask = matching(Effect::Ask, if allow.is_some() { Stance::Restrict } else { Stance::Permit })?;
+        if ask.is_none() && self.policy.can_expire {
+            self.check_lapsed(agent, action, allow.is_some())?;
+        }
         if let Some(rule) = ask.or(allow) {
             let asks = ask.is_some() || (action.operation.tier >= agent.approve_from && !rule.unattended);
             return Ok(Verdict { agent, rule, asks });
@@ -189,6 +194,28 @@ impl<'a> Call<'a> {
             &format!("Ask {}, who owns this agent, to grant {}.", agent.owner, action.operation),
         );
         Err(Denial::not_granted(format!("{} is not granted to {}", shown(action), agent.name), next_step))
+    }
+
+    /// An `ask` that has expired denies what it asked about. It must not leave that to an `allow`.
+    fn check_lapsed(&self, agent: &Agent, action: &Action<'_>, is_allowed: bool) -> Result<(), Denial> {
+        let stance = if is_allowed { Stance::Restrict } else { Stance::Permit };
+        for rule in agent.rules.ever_covering(action.operation).filter(|rule| agent.rules.has_lapsed(rule)) {
+            if (rule.effect == Effect::Ask || !is_allowed) && self.applies(rule, action, stance)? {
+                return Err(agent.refuse_lapsed(rule));
+            }
+        }
+        Ok(())
+    }
+
+    /// Has a person decide, for one more reason, a call that is not denied.
+    pub(crate) fn escalate(&self, decision: Decision, reason: String) -> Decision {
+        let rule = match decision {
+            Decision::Deny(_) => return decision,
+            Decision::Allow(_) => reason,
+            Decision::Ask(asked) => format!("{}; {reason}", asked.rule),
+        };
+        let asked = |()| Decision::Ask(Asked { rule: rule.into(), approval_rules: self.approval_rules() });
+        self.content.check_for_approver().map_or_else(Decision::Deny, asked)
     }
 
     fn applies(&self, rule: &Rule, action: &Action<'_>, stance: Stance) -> Result<bool, Denial> {

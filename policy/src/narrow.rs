@@ -134,7 +134,10 @@ impl Policy {
                 link.scope.is_none_or(|scope| scope.grants().iter().any(fits))
                     && self
                         .agent(link.agent)
-                        .is_some_and(|agent| agent.permits().any(|rule| fits(&rule.grant)))
+                        // An expired grant counts, so that the call inside is told why it is refused.
+                        .is_some_and(|agent| {
+                            agent.rules().iter().any(|rule| rule.effect != Effect::Deny && fits(&rule.grant))
+                        })
             };
             !chain.is_empty() && chain.iter().all(holds)
         });

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::Authority;
+use crate::budget::Sum;
+use crate::expiry::Present;
 use crate::mount::Mounts;
 use crate::settings::Sso;
 use crate::settings::{Endpoint, SecretSource};
-use crate::{Agent, Approvals, Channel, Problems, Server, Service};
+use crate::{Agent, Approvals, Channel, Detections, Problems, Server, Service, Window};
 
 #[derive(Debug, Default)]
 pub struct Policy {
@@ -19,6 +21,11 @@ pub struct Policy {
     pub(crate) server: Server,
     pub(crate) sso: Option<Sso>,
     pub(crate) approvals: Approvals,
+    pub(crate) sums: Vec<Sum>,
+    pub(crate) windows: Vec<Window>,
+    pub(crate) detections: Detections,
+    pub(crate) present: Arc<Present>,
+    pub(crate) can_expire: bool,
     pub(crate) channels: Vec<Channel>,
     /// Sorted by name, like `agents`.
     pub(crate) services: Vec<Arc<Service>>,
@@ -57,6 +64,14 @@ impl Policy {
 
     pub fn audit(&self) -> &crate::settings::AuditSettings {
         &self.audit
+    }
+
+    pub fn windows(&self) -> &[Window] {
+        &self.windows
+    }
+
+    pub fn detections(&self) -> &Detections {
+        &self.detections
     }
 
     pub fn approvals(&self) -> &Approvals {

@@ -111,6 +111,7 @@ impl Preset {
         user.virtual_hosts = user.virtual_hosts.take().or(preset.virtual_hosts);
         user.host_param = user.host_param.or(preset.host_param);
         user.hold = user.hold.or(preset.hold);
+        user.model_api = user.model_api.or(preset.model_api);
         user.max_body = user.max_body.or(preset.max_body);
         user.keeps_encoded_slashes = user.keeps_encoded_slashes.or(preset.keeps_encoded_slashes);
         fill_operations(&mut user.operations, preset.operations, place);

@@ -49,6 +49,12 @@ pub struct Service {
     pub hold: Option<Duration>,
     /// The most bytes of a decoded body that are read for a rule or an approver.
     pub max_body: usize,
+    pub environment: Option<String>,
+    /// The classes of data that it holds, and any more that it may be sent.
+    pub data: Vec<String>,
+    pub cleared_for: Vec<String>,
+    /// Whether its replies report tokens as OpenAI's and Anthropic's do.
+    pub model_api: bool,
     /// Sorted by name.
     pub operations: Vec<Operation>,
     pub(crate) keeps_encoded_slashes: bool,

@@ -62,3 +62,12 @@ def test_one_message_with_a_link_and_no_word_of_the_agents(keyleash, api, ntfy):
     for mistake, cause in [(table(ntfy, token=""), "403"), (table(f"{ntfy}/asks"), "root")]:
         keyleash.reload(mistake)
         assert cause in keyleash.run("notify", "test", check=False).stdout
+
+
+def test_an_alert_has_no_word_of_the_agents(keyleash, api, ntfy):
+    keyleash.serve(billing.policy(api) + table(ntfy))
+    keyleash.task("support").exchange(scope="a-private-word")
+    settled(keyleash, delivered=1)
+    published = keyleash.http.get(f"{ntfy}/asks/json?poll=1", auth=LOGIN).text
+    assert "widen a delegation: support, owned by payments-team" in published
+    assert "a-private-word" not in published

@@ -184,3 +184,10 @@ def test_a_reload_changes_who_may_click(keyleash, api, slack):
     slack.refused(ts, slack.buttons(ts)["approve"])
     slack.click(ts, slack.buttons(ts)["approve"], member="U0NEW")
     slack.shows(ts, "Approved")
+
+
+def test_an_alert_quotes_the_agent_as_plain_text(keyleash, api, slack):
+    start(keyleash, api, slack.toml()).exchange(scope="<!channel>")
+    ts = posted(keyleash, slack)
+    assert "widen a delegation: support" in slack.text(ts) and "<!channel>" in slack.text(ts)
+    assert "<!channel>" not in slack.messages[ts]["text"]

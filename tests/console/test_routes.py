@@ -41,6 +41,9 @@ GUARDED = [
     ("GET /kill", "security", 404),
     ("POST /kill", "security", 404),
     ("POST /revive", "security", 404),
+    ("GET /alerts", "security", 200),
+    ("POST /freeze", "security", 404),
+    ("POST /thaw", "security", 404),
     ("GET /audit", "security", 200),
     ("GET /insights", "security", 200),
     ("GET /people", "admin", 200),
@@ -53,7 +56,7 @@ GUARDED = [
 
 def try_route(caller, route, **options):
     method, path = route.replace("{id}", "nothing").split()
-    fields = {"what": "agent", "name": "nobody", "id": "nothing"}
+    fields = {"what": "agent", "name": "nobody", "id": "nothing", "target": "agent nobody"}
     return caller.request(
         method, path, **{"params" if method == "GET" else "data": fields}, **options
     )

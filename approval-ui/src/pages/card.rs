@@ -125,6 +125,9 @@ pub fn outcome(approval: &Approval) -> (&'static str, &'static str, String) {
             "Never retried",
             "It was approved, but the agent did not come back. Nothing was sent.".into(),
         ),
+        (ApprovalState::Frozen, _) => {
+            ("idle", "Frozen", "A freeze began before it ran. Nothing was sent.".into())
+        }
         (ApprovalState::Killed, _) => {
             ("idle", "Killed", "Its token was killed or its task ended. Nothing was sent.".into())
         }

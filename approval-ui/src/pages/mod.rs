@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod agents;
+pub mod alerts;
 pub mod answer;
 pub mod audit;
 mod body;

@@ -148,6 +148,26 @@ impl Approvals {
         self.store.turn(&format!("approvals/{task_id}"), LONGEST_TURN).await
     }
 
+    /// Closes the approvals that a freeze has overtaken, with their elevations, and returns their ids.
+    pub fn close_frozen(&self, is_overtaken: impl Fn(&Approval) -> bool) -> Vec<String> {
+        let mut closed = Vec::new();
+        for entry in self
+            .entries
+            .lock()
+            .values_mut()
+            .filter(|entry| entry.is_needed() && is_overtaken(&entry.approval))
+        {
+            entry.elevation_left = 0;
+            if entry.approval.state.is_open() {
+                self.close(entry, ApprovalState::Frozen);
+            } else {
+                self.save(entry);
+            }
+            closed.push(entry.approval.id.clone());
+        }
+        closed
+    }
+
     pub fn sweep(&self, now: Timestamp) {
         self.entries.lock().retain(|id, entry| {
             self.expire_if_due(entry, now);

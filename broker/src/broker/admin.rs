@@ -96,6 +96,7 @@ impl Broker {
             }
         };
         let mut warnings = new.warnings();
+        warnings.extend(new.policy.expiry_warnings(Timestamp::now()));
         if new.policy.server() != old.policy.server() {
             warnings.push("changes under [server] take effect at the next start".to_owned());
         }
@@ -104,6 +105,7 @@ impl Broker {
         self.history.remember(&new.policy);
         self.config.store(Arc::new(new));
         self.notifier.policy_changed();
+        self.detect_policy_change(subject.user);
         Ok(Reloaded { changed: policy != previous, policy, warnings })
     }
 

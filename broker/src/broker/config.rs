@@ -43,7 +43,9 @@ pub fn read_policy(home: &Home) -> anyhow::Result<Policy> {
         Ok(std::fs::read_to_string(&home.policy_file)?)
     };
     let source = read().with_context(|| format!("cannot read the policy file {file}"))?;
-    Policy::parse(&source).map_err(|problems| anyhow!(problems.render(&file, &source)))
+    let policy = Policy::parse(&source).map_err(|problems| anyhow!(problems.render(&file, &source)))?;
+    policy.expire(jiff::Timestamp::now());
+    Ok(policy)
 }
 
 impl Config {

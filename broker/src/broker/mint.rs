@@ -62,6 +62,7 @@ impl Broker {
     ) -> Refused<TokenReply> {
         let config = self.config();
         let minted = self.add_child(&config, parent, &actor.unwrap_or(parent).agent, options);
+        let minted = minted.inspect_err(|refusal| self.detect_widening(parent, refusal));
         self.finish(&config, Subject::new("mint").token(parent), peer, minted).await
     }
 
@@ -164,6 +165,7 @@ impl Broker {
         options: &TokenOptions,
     ) -> Refused<Minted> {
         self.writable()?;
+        agent.check_current()?;
         let (now, ttl) = (Timestamp::now().as_second(), ttl(agent, options.ttl, seconds(agent.ttl))?);
         let stored = StoredNode {
             task_id: task.id.clone(),
@@ -171,6 +173,7 @@ impl Broker {
             agent: agent.name.clone(),
             depth: parent.map_or(0, |parent| parent.depth + 1),
             scope: scope(config, &task, parent, agent, options)?,
+            budget: self.tokens.budgets.narrow(&config.policy, parent, agent, &options.budget)?,
             purpose: claim(config, "purpose", options.purpose.as_deref())?,
             sandbox: claim(config, "sandbox", options.sandbox.as_deref())?,
             ttl,
@@ -184,6 +187,7 @@ impl Broker {
 
     fn extend(&self, config: &Config, node: Arc<Node>, wanted: Option<u64>) -> Refused<Minted> {
         self.writable()?;
+        config.agent(&node.agent)?.check_current()?;
         let (now, ttl) = (Timestamp::now().as_second(), ttl(config.agent(&node.agent)?, wanted, node.ttl)?);
         let expires = expiry(config, &node.task, node.parent.as_deref(), now, ttl)?;
         let commit = self.tokens.tree().extend(&node, expires)?;
@@ -212,7 +216,7 @@ impl Broker {
             "parent_id": node.parent.as_ref().map(|parent| &parent.id), "depth": node.depth, "scope": node.scope,
             "grants": (subject.kind == "mint").then_some(&scope),
             "expires": Timestamp::from_second(expires).ok(), "purpose": node.purpose, "labels": node.task.labels,
-            "sandbox": node.sandbox, "peer": peer, "policy": policy,
+            "sandbox": node.sandbox, "budget": node.budget, "peer": peer, "policy": policy,
         });
         self.audit.record(&subject.token(&node), &details);
         let access_token = self.tokens.signer.sign(&node, now, expires)?;

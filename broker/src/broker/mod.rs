@@ -29,6 +29,7 @@ pub use self::mint::Asker;
 use crate::approvals::Approvals;
 use crate::audit::{Anonymous, Audit, Subject};
 use crate::console::{Accounts, Verdicts};
+use crate::containment::Containment;
 use crate::credentials::Secrets;
 use crate::evidence::history::History;
 use crate::gateway::Ca;
@@ -62,6 +63,7 @@ pub struct Broker {
     pub verdicts: Verdicts,
     pub agents: Agents,
     pub approvals: Approvals,
+    pub containment: Containment,
     pub notifier: Notifier,
     pub(crate) secrets: Arc<Secrets>,
     pub pins: Pins,
@@ -111,6 +113,7 @@ impl Broker {
             agents: Agents::load(&store)?,
             pins: Pins::load(&store)?,
             ids: Ids::default(),
+            containment: Containment::load(&store)?,
             anonymous: Anonymous::default(),
             history: History::open(&store)?,
             trials: Trials::default(),
@@ -137,7 +140,11 @@ impl Broker {
 
     /// The policy in force, and what is made from it.
     pub fn config(&self) -> Arc<Config> {
-        self.config.load_full()
+        let config = self.config.load_full();
+        if config.policy.can_expire() {
+            config.policy.expire(Timestamp::now());
+        }
+        config
     }
 
     /// Waits until all changes and records so far are on disk.

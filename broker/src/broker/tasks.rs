@@ -50,7 +50,7 @@ impl Broker {
             depth: node.depth,
             purpose: node.purpose.clone(),
             grants: held.iter().map(ToString::to_string).collect(),
-            budget: node.budget_left(policy),
+            budget: self.tokens.budgets.tab(node, policy).left(),
             expires: Timestamp::from_second(node.expiry()).unwrap_or_default(),
             expires_in: (node.expiry() - Timestamp::now().as_second()).try_into().unwrap_or(0),
             deadline: node.task.deadline,

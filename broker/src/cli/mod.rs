@@ -7,8 +7,10 @@ mod connect;
 mod console;
 mod context;
 mod demo;
+mod detections;
 mod diff;
 mod explain;
+mod freeze;
 mod identities;
 mod kill;
 mod manual;
@@ -104,6 +106,17 @@ enum Command {
     Kill(kill::KillCommand),
     /// Let a killed agent start new tasks
     Revive(kill::ReviveCommand),
+    /// Let only reads pass: everywhere, or for an agent, service or environment
+    Freeze(freeze::FreezeCommand),
+    /// Lift a freeze
+    Thaw(freeze::ThawCommand),
+    /// Show the freezes in force
+    Freezes,
+    /// Manage the values that no request may carry
+    #[command(subcommand)]
+    Canary(detections::CanaryCommand),
+    /// Show what the detections have found
+    Alerts,
     /// Read the audit log
     Audit(audit::Audit),
     /// Draw the path of a task: its sub-agents, calls, approvals and end
@@ -193,6 +206,11 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Backup(backup) => backup.run(context)?,
         Command::Restore(restore) => restore.run(context).await?,
         Command::Rotate(rotate) => rotate.run(context).await?,
+        Command::Freeze(freeze) => freeze.run(context).await?,
+        Command::Thaw(thaw) => thaw.run(context).await?,
+        Command::Freezes => freeze::list(context).await?,
+        Command::Canary(canary) => canary.run(context).await?,
+        Command::Alerts => detections::alerts(context).await?,
         Command::Audit(audit) => audit.run(context).await?,
         Command::Completions(completions) => completions.run()?,
         Command::Man(man) => man.run()?,

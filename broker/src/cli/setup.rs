@@ -49,7 +49,12 @@ pub fn check(context: &Context) -> anyhow::Result<()> {
         count(tests, "test"),
         failed.join("\n  ")
     );
-    let warnings: Vec<String> = policy.warnings().iter().map(ToString::to_string).collect();
+    let warnings: Vec<String> = policy
+        .warnings()
+        .iter()
+        .map(ToString::to_string)
+        .chain(policy.expiry_warnings(jiff::Timestamp::now()))
+        .collect();
     context.show(
         &json!({ "policy": policy.digest(), "services": services, "agents": agents, "tests": tests, "warnings": warnings }),
         |_| {

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use keyleash_sdk::oauth::parse_limit;
 use keyleash_sdk::{StartTask, TaskInfo, TaskQuery, TokenOptions, TokenReply};
 
 use super::kill::receipt;
@@ -48,6 +49,9 @@ pub struct TaskOptions {
     /// How long the token lives [default: the agent's `ttl`]
     #[arg(long, value_parser = parse_duration)]
     ttl: Option<Duration>,
+    /// A lower limit than the agent's `budget`, such as calls=100; repeat it for more
+    #[arg(long, value_name = "NAME=NUMBER", value_parser = parse_limit)]
+    budget: Vec<(String, u64)>,
     /// What the task is for; approvers see it
     #[arg(long, value_name = "TEXT")]
     purpose: Option<String>,
@@ -57,11 +61,12 @@ pub struct TaskOptions {
 }
 
 impl From<TaskOptions> for TokenOptions {
-    fn from(TaskOptions { scope, ttl, purpose, labels }: TaskOptions) -> Self {
+    fn from(TaskOptions { scope, ttl, budget, purpose, labels }: TaskOptions) -> Self {
         Self {
             scope,
             ttl: ttl.map(|ttl| ttl.as_secs()),
             purpose,
+            budget: budget.into_iter().collect(),
             labels: labels.into_iter().collect(),
             sandbox: None,
         }

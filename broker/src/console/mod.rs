@@ -1,6 +1,7 @@
 //! The broker's side of the console's pages: sign-ins, passkeys, and the two traits that the pages call.
 
 mod accounts;
+mod containment;
 mod links;
 mod people;
 mod sso;

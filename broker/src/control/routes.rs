@@ -55,6 +55,7 @@ pub fn routes() -> Router<Arc<Broker>> {
         .route("/revive", post(revive))
         .route("/audit", get(audit))
         .route("/audit/verify", get(verify_audit))
+        .merge(crate::containment::routes())
         .fallback(async || http::StatusCode::NOT_FOUND)
 }
 

@@ -69,6 +69,10 @@ pub fn admit(
         let subject = Subject::new(kind).refused(refusal.code());
         let subject = claims.as_deref().map_or(subject, |claims| subject.claims(claims));
         broker.anonymous.record(&broker.audit, &subject, &json!({ "peer": seat.peer }));
+        // A launcher asks after its token in order to learn of a kill.
+        if let Some(claims) = claims.as_deref().filter(|_| kind != "self") {
+            broker.detect_former_token(claims, refusal.code());
+        }
     })?;
     seat.claim(&node.usage).map(|()| node)
 }
@@ -97,6 +101,7 @@ async fn ca(broker: On) -> impl IntoResponse {
 
 async fn own(broker: On, Bearer(node): Bearer, wait: Query<Wait>) -> Refused<Json<SelfInfo>> {
     wait.until(&broker, &node, std::future::pending::<()>()).await?;
+    broker.tokens.budgets.tab(&node, &broker.config().policy).refresh().await?;
     Ok(Json(broker.describe_token(&node)))
 }
 

@@ -42,10 +42,14 @@ impl Question<'_> {
         until: &mut Option<Instant>,
     ) -> Refused<Option<Clearance>> {
         let (draft, fingerprint) = self.draft(flight.node())?;
+        let draft_id = draft.id.clone();
         let mut hold = match broker.approvals.present(flight.node(), draft, fingerprint).await? {
             Standing::Cleared(consent) => return Ok(Some(Clearance::Approved(self.asked, consent))),
             Standing::Waiting(hold) => hold,
         };
+        if hold.id == draft_id {
+            broker.detect_approval_flood(flight.node());
+        }
         flight.turn_to(Work::Hold, None)?;
         let until = *until.get_or_insert_with(|| Instant::now() + self.patience());
         let decided =

@@ -18,6 +18,9 @@ use keyleash_policy::{Call, FormWatch, Protocol};
 use keyleash_sdk::Code;
 use tokio::time::error::Elapsed;
 
+use super::Outgoing;
+use super::trail::Trail;
+use crate::containment::{Inbound, Lookout};
 use crate::limits::{BODY_READ_TIME, Share, Usage};
 use crate::refusal::{Refusal, Refused};
 use crate::scrub::{DecodeError, decode_body};
@@ -30,7 +33,7 @@ const DISCARD_TIME: Duration = Duration::from_secs(10);
 const HELD_PUSH_BYTES: usize = 16 << 20;
 
 pub struct RequestBody {
-    unread: Option<Incoming>,
+    unread: Option<Inbound>,
     whole: Option<Whole>,
     /// The client sends nothing until it is asked to.
     awaits_continue: bool,
@@ -49,12 +52,37 @@ pub struct Whole {
 impl RequestBody {
     pub fn new(body: Incoming, headers: &HeaderMap) -> Self {
         Self {
-            unread: (!body.is_end_stream()).then_some(body),
+            unread: (!body.is_end_stream()).then(|| Inbound::new(body)),
             whole: None,
             awaits_continue: headers.contains_key(EXPECT),
             is_glimpse: false,
             watch: None,
         }
+    }
+
+    /// Puts a lookout on all that the agent sends after the head.
+    pub async fn screen(
+        &mut self,
+        request: &Outgoing,
+        node: &Arc<Node>,
+        trail: &mut Trail<'_>,
+    ) -> Refused<()> {
+        if self.unread.is_none() && request.upgrade.is_none() {
+            return Ok(());
+        }
+        let length = self
+            .unread
+            .as_ref()
+            .and_then(|body| body.size_hint().exact())
+            .filter(|_| request.upgrade.is_none());
+        let lookout = trail.lookout.insert(Lookout::new(trail.broker, node, length));
+        if let Some(body) = &mut self.unread
+            && body.watch(lookout, &request.headers)
+        {
+            self.awaits_continue = false;
+            Box::pin(body.read_ahead(&request.headers, &node.usage)).await?;
+        }
+        Ok(())
     }
 
     pub fn whole(&self) -> Option<&Whole> {
@@ -66,7 +94,7 @@ impl RequestBody {
     }
 
     pub fn take_unread(&mut self) -> Option<Incoming> {
-        self.unread.take()
+        self.unread.take().map(Inbound::into_unwatched)
     }
 
     pub fn watch(&mut self, watch: Option<FormWatch>) {
@@ -200,7 +228,7 @@ impl Drop for RequestBody {
         if let Some(body) = self.unread.take().filter(|_| !self.awaits_continue)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(discard(body, DISCARD_BYTES, DISCARD_TIME));
+            runtime.spawn(discard(body.into_unwatched(), DISCARD_BYTES, DISCARD_TIME));
         }
     }
 }
@@ -222,7 +250,7 @@ pub fn too_large(limit: usize) -> Refusal {
 struct Upload {
     /// What was read before the call was sent.
     start: Option<Bytes>,
-    body: Incoming,
+    body: Inbound,
     watch: Option<FormWatch>,
     node: Arc<Node>,
     count: Arc<AtomicU64>,

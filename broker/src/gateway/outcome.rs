@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::audit::Subject;
 use crate::broker::Broker;
+use crate::containment::{ModelTokens, Tally};
 use crate::telemetry::Probe;
 use crate::tokens::Node;
 
@@ -30,6 +31,7 @@ pub struct Outcome {
     code: Option<Code>,
     pub uploaded: Option<Arc<AtomicU64>>,
     pub is_complete: bool,
+    pub tally: Tally,
     pub facts: Facts,
 }
 
@@ -41,6 +43,8 @@ pub struct Facts {
     request_id: Option<String>,
     pub bytes_sent: u64,
     pub bytes_received: u64,
+    #[serde(flatten)]
+    tokens: Option<ModelTokens>,
     ms: u64,
     /// Whether the reply held a secret.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -57,6 +61,7 @@ impl Outcome {
         broker: Arc<Broker>,
         node: Arc<Node>,
         seq: u64,
+        tally: Tally,
         approval_id: Option<String>,
         probe: Probe,
     ) -> Self {
@@ -70,6 +75,7 @@ impl Outcome {
             code: None,
             uploaded: None,
             is_complete: false,
+            tally,
             facts: Facts::default(),
         }
     }
@@ -102,6 +108,13 @@ impl Outcome {
 
 impl Drop for Outcome {
     fn drop(&mut self) {
+        self.facts.tokens = self.tally.close(self.bytes_uploaded(), self.is_complete, self.code);
+        if self.facts.masked {
+            self.broker.detect_echo(&self.node, self.tally.service());
+        }
+        if let Some(cause) = self.tally.cause().filter(|_| self.code.is_none()) {
+            self.facts.cut = Some(cause.code().to_string().into());
+        }
         if !self.is_complete && self.facts.cut.is_none() {
             self.facts.cut = Some(
                 self.node

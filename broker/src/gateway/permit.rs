@@ -36,13 +36,16 @@ impl Permit {
         };
         trail.rely_on(consent);
         broker.writable()?;
-        let spent = node.spend(&trail.config.policy, call.irreversible_actions(), &broker.store).await?;
-        trail.allow(spent, node, rule, consent)?;
+        let (bill, policy) = (trail.bill(call, node)?, &trail.config.policy);
+        broker.detect_first_use(policy, node, call);
+        let (spent, tally) = bill.pay(broker, policy, node, call).await?;
+        trail.allow((spent, tally), node, rule, consent)?;
         if consent.is_some() {
             broker.flush().await?;
         } else if call.tier() > Tier::Read {
             broker.audit.flush().durable().await?;
         }
+        broker.check_thawed(&trail.config.policy, node, call.service(), call.tier())?;
         node.check_alive().and(broker.store.check_current())?;
         Ok(Self {
             service: call.service().clone(),

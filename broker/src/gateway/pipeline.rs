@@ -31,7 +31,7 @@ pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Req
     let mut dialect = Dialect::default();
     let refusal = match run(&way, request, &mut trail, &mut dialect).await {
         Ok(response) => return dialect.read(response),
-        Err(refusal) => refusal,
+        Err(refusal) => trail.true_cause(refusal),
     };
     trail.refuse(&refusal);
     if let Some(response) = dialect.refuse(&refusal).await {
@@ -61,6 +61,7 @@ async fn run(
     trail.seat.claim(&node.usage)?;
     let (stop, stopped) = AbortHandle::new_pair();
     let flight = node.enter(Work::Call, stop)?;
+    broker.screen_head(&node, &head.method, &head.uri, &head.headers)?;
     trail.config.check_rate(&node)?;
     let mut request = Outgoing::new(destination?, head, query, &broker.tokens.signer)?;
     // In base-URL mode a client's key is its Keyleash token, which it must keep.
@@ -71,6 +72,7 @@ async fn run(
     }
 
     let call = async {
+        body.screen(&request, &node, trail).await?;
         let permitted = permit(&request, &mut body, &flight, trail, dialect).await;
         let (config, permit) = permitted.inspect_err(|_| dialect.keep_pack(&mut body))?;
         if permit.service().is_local {
@@ -107,7 +109,7 @@ async fn permit(
         trail.describe(&call);
         read?;
 
-        let decision = (!call.needs_body(&chain)).then(|| call.decide(&chain));
+        let decision = (!call.needs_body(&chain)).then(|| trail.decide(&call, node, &chain));
         let clearance = match (decision, body.for_approver()) {
             (Some(Decision::Deny(denial)), _) => return Err(denial.into()),
             (Some(Decision::Allow(allowed)), whole)
@@ -119,7 +121,7 @@ async fn permit(
             }
             (Some(Decision::Ask(asked)), Some(whole)) => {
                 check_sendable(broker, &config, &call, node, request).await?;
-                node.check_budget(&config.policy, call.irreversible_actions())?;
+                Box::pin(trail.bill(&call, node)?.check()).await?;
                 let question = Question { config: &config, call: &call, asked, request, body: whole };
                 Box::pin(question.ask(broker, flight, &mut hold_until)).await?
             }

@@ -63,6 +63,7 @@ pub async fn exchange(
     let (body, uploaded) = body.into_upload(&mut request.headers, permit.node());
     let outcome = trail.outcome.as_mut().ok_or_else(unrecorded)?;
     outcome.uploaded = uploaded;
+    outcome.tally.restrict_request(&mut request.headers, attached.is_some());
     let (origin, request) = request.into_request(body)?;
 
     let upstream =
@@ -99,6 +100,7 @@ pub async fn exchange(
     remove_hop_headers(&mut head.headers, |name, _| name == "alt-svc" || name == CODE_HEADER);
     head.version = Version::default();
     outcome.answered(head.status, &head.headers);
+    outcome.tally.answered(trail.broker, permit.node(), head.status, content.size_hint().exact())?;
     Ok(Answer { head, content, idle_timeout: service.idle_timeout, websocket })
 }
 
@@ -126,7 +128,13 @@ impl Answer {
 impl WebSocket {
     async fn relay(self, mut outcome: Outcome) {
         let Ok((agent, upstream)) = tokio::try_join!(self.agent, self.upstream) else { return };
-        match scrub::relay_websocket(TokioIo::new(agent), TokioIo::new(upstream), self.scrubber).await {
+        match scrub::relay_websocket(
+            outcome.tally.socket(TokioIo::new(agent)),
+            TokioIo::new(upstream),
+            self.scrubber,
+        )
+        .await
+        {
             Ok(bytes) => {
                 ((outcome.facts.bytes_sent, outcome.facts.bytes_received), outcome.is_complete) =
                     (bytes, true)
@@ -176,6 +184,12 @@ impl http_body::Body for Stream {
             return Poll::Ready(Some(Err(UpstreamError::Timeout.into())));
         };
         this.silence = None;
+        if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref())
+            && let Err(refusal) = this.outcome.tally.receive(data)
+        {
+            this.outcome.facts.cut = Some(refusal.code().to_string().into());
+            return Poll::Ready(Some(Err(refusal.into())));
+        }
         match &frame {
             Some(Ok(frame)) => match frame.data_ref() {
                 Some(data) => this.outcome.facts.bytes_received += data.len() as u64,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::{Method, Uri};
-use keyleash_policy::{Authority, Call, Tier};
+use keyleash_policy::{Authority, Call, Decision, Link, Tier};
 use keyleash_sdk::Code;
 use serde::Serialize;
 
@@ -14,6 +14,7 @@ use super::outgoing::Destination;
 use crate::approvals::Consent;
 use crate::audit::Subject;
 use crate::broker::{Broker, Config};
+use crate::containment::{Bill, Lookout, Tally};
 use crate::listen::Seat;
 use crate::refusal::{Refusal, Refused};
 use crate::telemetry::{Probe, Target};
@@ -29,6 +30,10 @@ pub struct Trail<'a> {
     pub config: Arc<Config>,
     /// From the moment that the call is on record as allowed.
     pub outcome: Option<Outcome>,
+    /// For a call with a body, and for a WebSocket.
+    pub lookout: Option<Arc<Lookout>>,
+    /// The classes of data that the task has read, and that the service is not cleared for.
+    exposed: Vec<String>,
     pub probe: Probe,
     method: Method,
     authority: Option<Authority>,
@@ -70,6 +75,10 @@ struct Details<'a> {
     query_keys: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     tier: Option<Tier>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    environment: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    data: &'a [String],
     #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "as_map")]
     params: &'a [(String, String)],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -99,6 +108,8 @@ impl<'a> Trail<'a> {
             seat,
             config: broker.config(),
             outcome: None,
+            lookout: None,
+            exposed: Vec::new(),
             probe: Probe::default(),
             method: method.clone(),
             authority: None,
@@ -168,6 +179,22 @@ impl<'a> Trail<'a> {
         });
     }
 
+    /// The policy's decision, given what the task has read.
+    pub fn decide(&mut self, call: &Call<'_>, node: &Node, chain: &[Link<'_>]) -> Decision {
+        self.exposed =
+            self.broker.containment.data_read.exposed(&self.config.policy, &node.task, call.service());
+        call.decide_after(chain, &self.exposed)
+    }
+
+    pub fn bill(&self, call: &Call<'_>, node: &Node) -> Refused<Bill> {
+        Bill::new(self.broker, &self.config.policy, node, call, self.exposed.clone(), self.lookout.clone())
+    }
+
+    /// The lookout's reason, if it cut the call.
+    pub fn true_cause(&self, refusal: Refusal) -> Refusal {
+        self.lookout.as_ref().and_then(|lookout| lookout.cause()).cloned().unwrap_or(refusal)
+    }
+
     pub fn rely_on(&mut self, consent: Option<&Consent>) {
         self.approval_id =
             consent.filter(|consent| !consent.is_elevation()).map(|consent| consent.approval_id().to_owned());
@@ -175,7 +202,7 @@ impl<'a> Trail<'a> {
 
     pub fn allow(
         &mut self,
-        _: Spent,
+        (_, tally): (Spent, Tally),
         node: &Arc<Node>,
         rule: &str,
         consent: Option<&Consent>,
@@ -184,6 +211,8 @@ impl<'a> Trail<'a> {
         let subject = self.subject("allow");
         let details = Details {
             rule: Some(rule),
+            environment: tally.service().environment.as_deref(),
+            data: &tally.service().data,
             approval_id: consent.map(Consent::approval_id),
             approved_by: consent.map(Consent::approvers),
             elevated: consent.is_some_and(Consent::is_elevation),
@@ -192,7 +221,7 @@ impl<'a> Trail<'a> {
         let seq = self.broker.audit.try_record(&subject, &details)?;
         probe.decided(&self.broker.telemetry, &subject, &details.target());
         self.outcome =
-            Some(Outcome::new(self.broker.clone(), node.clone(), seq, self.approval_id.take(), probe));
+            Some(Outcome::new(self.broker.clone(), node.clone(), seq, tally, self.approval_id.take(), probe));
         Ok(())
     }
 
@@ -220,6 +249,11 @@ impl<'a> Trail<'a> {
             Caller::Live(_) => drop(audit.try_record(&subject, &details)),
             // No rate or kill reins these callers in.
             Caller::Unknown | Caller::Former(_) => anonymous.record(audit, &subject, &details),
+        }
+        match &self.caller {
+            Caller::Live(node) => self.broker.detect_refusal(node, reasons.code),
+            Caller::Former(claims) => self.broker.detect_former_token(claims, reasons.code),
+            Caller::Unknown => {}
         }
     }
 

@@ -55,6 +55,7 @@ fn start(request: Request<Incoming>, trail: &mut Trail<'_>) -> Refused<()> {
     trail.aim_at(authority.as_ref().ok());
     let node = trail.identify(as_proxy(&broker.tokens, request.headers()))?;
     seat.claim(&node.usage)?;
+    broker.screen_head(&node, request.method(), request.uri(), request.headers())?;
     let authority = authority?;
     let (policy, chain) = (&trail.config.policy, node.chain());
     let scheme = policy.reaches(&authority, &chain).or_else(|denial| {

@@ -1,6 +1,7 @@
 //! Telling people and programs about approvals. A channel only ever reports on an approval, so its
 //! failure can neither lose nor grant one.
 
+mod alert;
 mod ledger;
 mod link;
 mod ntfy;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use keyleash_policy::Channel;
-use keyleash_sdk::{Approval, ApprovalQuery, ChannelStatus, ChannelTest, Role, TestChannels, User};
+use keyleash_sdk::{Alert, Approval, ApprovalQuery, ChannelStatus, ChannelTest, Role, TestChannels, User};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -48,6 +49,7 @@ struct Open {
 #[derive(Clone)]
 enum Message {
     Approval(Box<Approval>),
+    Alert(Arc<Alert>),
     /// Something to know, with nothing to decide. `kind` is a webhook's event type.
     Notice {
         kind: &'static str,
@@ -62,6 +64,16 @@ impl Notifier {
 
     pub fn policy_changed(&self) {
         self.reloaded.notify_one();
+    }
+
+    /// Over the channels that are named, or else over all.
+    pub fn alert(&self, alert: &Alert, names: Option<&[String]>) {
+        let alert = Arc::new(alert.clone());
+        for (_, open) in
+            self.open.lock().iter().filter(|(name, _)| names.is_none_or(|names| names.contains(name)))
+        {
+            open.outbox.alert(&alert);
+        }
     }
 
     pub fn statuses(&self) -> Vec<ChannelStatus> {

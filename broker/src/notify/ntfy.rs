@@ -4,7 +4,7 @@ use http::Request;
 use serde_json::json;
 
 use super::link::{Failure, Link, authorized};
-use super::{Message, card_url, headline};
+use super::{Message, alert, card_url, headline};
 use crate::broker::Broker;
 
 /// High, on ntfy's scale of 1 to 5: a held call is waiting.
@@ -19,6 +19,9 @@ pub(super) async fn send(
 ) -> Result<(), Failure> {
     let body = match message {
         Message::Notice { text, .. } => json!({ "topic": topic, "title": "Keyleash", "message": text }),
+        Message::Alert(found) => {
+            json!({ "topic": topic, "title": "Keyleash alert", "message": alert::headline(found), "click": alert::url(broker) })
+        }
         Message::Approval(approval) => {
             let url = card_url(broker, approval);
             json!({

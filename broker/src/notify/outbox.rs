@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keyleash_policy::ChannelKind;
-use keyleash_sdk::{Approval, ApprovalState, ChannelProblem, ChannelStatus};
+use keyleash_sdk::{Alert, Approval, ApprovalState, ChannelProblem, ChannelStatus};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
@@ -22,7 +22,7 @@ pub struct Outbox {
 }
 
 struct State {
-    queue: Queue<Approval>,
+    queue: Queue<Message>,
     status: ChannelStatus,
     listener_problem: Option<ChannelProblem>,
 }
@@ -46,13 +46,24 @@ impl Outbox {
     /// Queues a message, unless the channel has nothing to add to the revision that it was `told`.
     pub fn offer(&self, kind: &ChannelKind, approval: &Approval, told: Option<String>) {
         let mut state = self.state.lock();
-        let said = state.queue.latest(&approval.id).map_or(told, |queued| revision(kind, queued));
+        let said = match state.queue.latest(&approval.id) {
+            Some(Message::Approval(queued)) => revision(kind, queued),
+            _ => told,
+        };
         if revision(kind, approval).is_none_or(|revision| Some(revision) == said) {
             return;
         }
-        if !state.queue.push(&approval.agent, &approval.id, approval.clone(), Instant::now()) {
-            let cause =
-                format!("{WAITING_FOR_AN_AGENT} messages about `{}` were waiting already", approval.agent);
+        self.push(&mut state, &approval.agent, &approval.id, Message::Approval(approval.clone().into()));
+    }
+
+    /// Alerts queue apart from their agent's approvals, so that a flood of those cannot crowd them out.
+    pub fn alert(&self, alert: &Arc<Alert>) {
+        self.push(&mut self.state.lock(), "(alerts)", &alert.id, Message::Alert(alert.clone()));
+    }
+
+    fn push(&self, state: &mut State, agent: &str, id: &str, message: Message) {
+        if !state.queue.push(agent, id, message, Instant::now()) {
+            let cause = format!("{WAITING_FOR_AN_AGENT} messages about `{agent}` were waiting already");
             state.give_up(self.problem(cause));
         }
         self.filled.notify_one();
@@ -64,21 +75,24 @@ impl Outbox {
             match next {
                 Next::Idle => self.filled.notified().await,
                 Next::WaitUntil(time) => drop(timeout_at(time, self.filled.notified()).await),
-                Next::Send(ticket, approval) => self.settle(ticket, self.send(&broker, approval).await),
+                Next::Send(ticket, message) => self.settle(ticket, self.send(&broker, message).await),
             }
         }
     }
 
     /// False when there was no longer anything to say.
-    async fn send(&self, broker: &Broker, queued: Approval) -> Result<bool, Failure> {
+    async fn send(&self, broker: &Broker, message: Message) -> Result<bool, Failure> {
         let (config, ledger) = (broker.config(), &broker.notifier.ledger);
         let Some(link) = config.channel(&self.name) else { return Ok(false) };
+        let Message::Approval(queued) = message else {
+            return link.send(broker, &message, None).await.map(|_| true);
+        };
         let (kind, id) = (&link.settings.kind, queued.id.clone());
         let (said, place) = ledger.get(&self.name, &id).map(|told| (told.revision, told.place)).unzip();
         let place = place.flatten();
         // A program gets every step. People get only the present, and are not called to what is over.
         let approval = match (kind, broker.approvals.get(&id)) {
-            (ChannelKind::Webhook { .. }, _) => queued,
+            (ChannelKind::Webhook { .. }, _) => *queued,
             (_, Ok(current)) if current.state == ApprovalState::Pending || place.is_some() => current,
             _ => return Ok(false),
         };

@@ -26,6 +26,9 @@ pub(super) async fn send(
 ) -> Result<(), Failure> {
     let (id, kind, data) = match message {
         Message::Notice { kind, text } => (random::id("msg"), (*kind).to_owned(), json!({ "text": text })),
+        Message::Alert(alert) => {
+            (format!("msg_{}_{}", alert.id, alert.count), format!("alert.{}", alert.detection), json!(alert))
+        }
         Message::Approval(approval) => {
             (event_id(approval), format!("approval.{}", approval.state), data(broker, approval))
         }

@@ -52,6 +52,11 @@ pub async fn decode_body(headers: &HeaderMap, body: Bytes, limit: usize) -> Resu
     }
 }
 
+/// Whether the headers name any encoding that is known here.
+pub fn is_compressed(headers: &HeaderMap) -> bool {
+    list(headers, &CONTENT_ENCODING).any(|name| Coding::named(name).is_some())
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Coding {
     Gzip,

@@ -14,7 +14,7 @@ mod stream;
 mod websocket;
 
 pub use body::Scrubbed;
-pub use coding::{DecodeError, Unreadable, decode_body};
+pub use coding::{DecodeError, Unreadable, decode_body, is_compressed};
 pub use negotiate::{reply, restrict_request};
 pub use scrubber::Scrubber;
 pub use websocket::relay_websocket;

@@ -41,6 +41,10 @@ impl Scrubber {
         !found.is_empty()
     }
 
+    pub fn holds(&self, text: &[u8]) -> bool {
+        !self.find(text).is_empty()
+    }
+
     pub fn mask_text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match self.masked_copy(text.as_bytes()) {
             Some(masked) => Cow::Owned(String::from_utf8_lossy(&masked).into_owned()),
@@ -50,9 +54,7 @@ impl Scrubber {
 
     /// Masks names and values, and tells whether there was anything to mask.
     pub fn mask_headers(&self, headers: &mut HeaderMap) -> bool {
-        let holds_secret = |text: &[u8]| !self.find(text).is_empty();
-        if !headers.iter().any(|(name, value)| holds_secret(name.as_ref()) || holds_secret(value.as_bytes()))
-        {
+        if !headers.iter().any(|(name, value)| self.holds(name.as_ref()) || self.holds(value.as_bytes())) {
             return false;
         }
         let masked = |text: &[u8]| self.masked_copy(text).unwrap_or_else(|| text.to_vec());

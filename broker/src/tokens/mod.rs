@@ -14,7 +14,7 @@ use keyleash_sdk::Code;
 use parking_lot::{Mutex, MutexGuard};
 use quick_cache::sync::Cache;
 
-pub use self::budget::Spent;
+pub use self::budget::{Budgets, Cost, Spent, Tab};
 pub use self::flight::{Flight, Work};
 pub use self::jwt::{Claims, Signer, SigningKeys};
 pub use self::node::{Node, StoredNode, Task};
@@ -27,6 +27,7 @@ const VERIFIED_TOKENS_KEPT: usize = 50_000;
 pub struct Tokens {
     store: Store,
     tree: Mutex<Tree>,
+    pub budgets: Budgets,
     pub signer: Signer,
     /// JWTs whose signature has been checked.
     verified: Cache<Vec<u8>, Presented>,
@@ -50,6 +51,7 @@ impl Tokens {
             store: store.clone(),
             tree: Mutex::new(Tree::load(store.clone())?),
             signer,
+            budgets: Budgets::new(&store.counters),
             verified: Cache::new(VERIFIED_TOKENS_KEPT),
         })
     }

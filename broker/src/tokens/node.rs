@@ -10,7 +10,7 @@ use keyleash_sdk::TokenInfo;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::budget::Ledger;
+use super::budget::{Ledger, Tab};
 use super::flight::Flights;
 use crate::limits::{Share, Usage};
 use crate::refusal::Refused;
@@ -41,6 +41,9 @@ pub struct Node {
     pub agent: String,
     pub depth: usize,
     pub scope: Option<Scope>,
+    /// Its own limits, which bind all below it too.
+    pub budget: BTreeMap<String, u64>,
+    pub(super) tab: Mutex<Option<Arc<Tab>>>,
     pub purpose: Option<String>,
     pub sandbox: Option<String>,
     /// The seconds that a renewal gives unless it asks otherwise.
@@ -62,6 +65,8 @@ pub struct StoredNode {
     pub agent: String,
     pub depth: usize,
     pub scope: Option<Scope>,
+    #[serde(default)]
+    pub budget: BTreeMap<String, u64>,
     pub purpose: Option<String>,
     pub sandbox: Option<String>,
     pub ttl: i64,
@@ -141,6 +146,7 @@ impl Node {
             agent: self.agent.clone(),
             depth: self.depth,
             scope: self.scope.clone(),
+            budget: self.budget.clone(),
             purpose: self.purpose.clone(),
             sandbox: self.sandbox.clone(),
             ttl: self.ttl,

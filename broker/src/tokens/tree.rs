@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 
 use keyleash_sdk::{KillTarget, OpenWork, TaskInfo, TaskQuery};
 
-use super::budget::Reserved;
 use super::node::{Node, StoredNode, Task};
 use crate::limits::{TOKENS_IN_A_TASK, Usage};
 use crate::refusal::{Refusal, Refused};
@@ -38,12 +37,6 @@ impl Tree {
         let tasks: HashMap<_, _> =
             store.load::<Task>()?.into_iter().map(|(id, task)| (id, Arc::new(task))).collect();
         let mut orphans = Vec::new();
-        for (id, reserved) in store.load::<Reserved>()? {
-            match tasks.get(&id) {
-                Some(task) => *task.ledger.lock() = reserved.into(),
-                None => orphans.push(Change::delete::<Reserved>(&id)),
-            }
-        }
         let mut stored = store.load::<StoredNode>()?;
         stored.sort_by_key(|(_, node)| node.depth);
         let mut tree = Self {
@@ -157,11 +150,6 @@ impl Tree {
         self.remove(tasks, |node| now >= clearing_time(node))
     }
 
-    pub fn settle_budgets(&self) -> Commit {
-        self.store
-            .commit(self.tasks.values().filter_map(|nodes| nodes.first()?.task.settle()).collect::<Vec<_>>())
-    }
-
     pub(super) fn raise_expiry(&mut self, node: &Arc<Node>, expires: i64) {
         if node.expires.fetch_max(expires, Ordering::SeqCst) < expires {
             self.due.entry(expires).or_default().push(Arc::downgrade(node));
@@ -179,6 +167,8 @@ impl Tree {
             agent: stored.agent,
             depth: stored.depth,
             scope: stored.scope,
+            budget: stored.budget,
+            tab: Default::default(),
             purpose: stored.purpose,
             sandbox: stored.sandbox,
             ttl: stored.ttl,
@@ -201,9 +191,8 @@ impl Tree {
     ) -> Ended {
         let ended = self.unlink(tasks, is_target);
         if !ended.nodes.is_empty() {
-            let tasks = ended.roots().flat_map(|root| {
-                [Change::delete::<Task>(&root.task.id), Change::delete::<Reserved>(&root.task.id)]
-            });
+            ended.roots().for_each(|root| self.store.counters.forget(&root.task.id));
+            let tasks = ended.roots().map(|root| Change::delete::<Task>(&root.task.id));
             self.store
                 .commit(tasks.chain(ended.nodes.iter().map(|node| Change::delete::<StoredNode>(&node.id))));
         }

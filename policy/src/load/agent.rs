@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use super::Report;
+use super::{Report, containment};
 use crate::agent::Rules;
 use crate::expression::Expression;
 use crate::problem::Fault;
@@ -41,6 +41,7 @@ pub(super) fn load(
         report.error(depth, Fault::new(format!("`max_depth` is at most {MAX_DEPTH}")));
     }
     let mut rules = Rules::default();
+    rules.present = policy.present.clone();
     for (effect, entries) in
         [(Effect::Allow, &table.allow), (Effect::Ask, &table.ask), (Effect::Deny, &table.deny)]
     {
@@ -62,7 +63,11 @@ pub(super) fn load(
         ttl: table.ttl.map_or(DEFAULT_TTL, |ttl| ttl.get_ref().0),
         max_task: report.nonzero(table.max_task.as_ref(), DEFAULT_MAX_TASK),
         max_depth: table.max_depth.map_or(2, Spanned::into_inner),
-        budget: table.budget,
+        budget: containment::budget(policy, table.budget, report),
+        daily: containment::budget(policy, table.daily, report),
+        environments: table.environments.map(|names| containment::labels(&names, report)),
+        data: containment::labels(&table.data, report),
+        expires: table.expires.map(|expiry| expiry.0),
         rate: table.rate,
         require_scope: table.require_scope,
         approve_from: table.approve_from.unwrap_or(Tier::Irreversible),
@@ -74,12 +79,16 @@ fn rule(agent: &str, effect: Effect, RuleEntry(entry): &RuleEntry) -> Result<Rul
     if entry.unattended && effect != Effect::Allow {
         return Err(Fault::new("`unattended` belongs only in `allow`"));
     }
+    if entry.expires.is_some() && effect == Effect::Deny {
+        return Err(Fault::new("a `deny` cannot expire, since that would grant something unseen"));
+    }
     let condition = entry.when.as_ref().map(|when| format!(" when {when}")).unwrap_or_default();
     Ok(Rule {
         name: format!("agents.{agent}.{}: {}{condition}", effect.as_str(), entry.grant).into(),
         effect,
         grant: entry.grant.clone(),
         unattended: entry.unattended,
+        expires: entry.expires.as_ref().map(|expiry| expiry.0),
         when: entry.when.as_deref().map(Expression::parse).transpose()?,
     })
 }

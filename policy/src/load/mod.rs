@@ -2,6 +2,7 @@
 
 mod agent;
 mod approvals;
+mod containment;
 mod matches;
 mod mounts;
 mod notify;
@@ -66,8 +67,15 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
         policy.services.push(Arc::new(service));
     }
     policy.secret_sources = secrets::load(&policy, &file.secrets, &mut report);
+    for (name, table) in file.sums {
+        let sum = containment::sum(&policy, &name, table, &mut report);
+        policy.sums.push(sum);
+    }
     for (name, table) in file.agents {
         let agent = agent::load(&policy, &name, table, &mut report);
+        containment::check_clearance(&policy, &name, &agent, &mut report);
+        policy.can_expire |=
+            agent.expires.is_some() || agent.rules().iter().any(|rule| rule.expires.is_some());
         policy.agent_index.insert(agent.name.clone(), agent.index);
         policy.agents.push(Arc::new(agent));
     }
@@ -75,6 +83,11 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
         let channel = notify::load(&policy, &name, table, &mut report);
         policy.channels.push(channel);
     }
+    for (name, table) in file.windows {
+        let window = containment::window(&policy, &name, table, &mut report);
+        policy.windows.extend(window);
+    }
+    policy.detections = containment::detections(&policy, file.detections, &mut report);
     policy.approvals = approvals::load(&policy, file.approvals, &mut report);
     policy.tests = test::load(&policy, file.tests, &mut report);
     (policy.audit, policy.source) = (file.audit, source.clone());

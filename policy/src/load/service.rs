@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use super::{Report, mounts, operation};
+use super::{Report, containment, mounts, operation};
 use crate::mount::Mount;
 use crate::preset::{self, Preset};
 use crate::problem::Fault;
@@ -87,6 +87,10 @@ pub(super) fn load(
         timeout: report.nonzero(table.timeout.as_ref(), DEFAULT_TIMEOUT),
         idle_timeout: report.nonzero(table.idle_timeout.as_ref(), DEFAULT_TIMEOUT),
         hold: table.hold.map(|period| period.0),
+        environment: containment::labels(table.environment.as_slice(), report).pop(),
+        data: containment::labels(&table.data, report),
+        cleared_for: containment::labels(&table.cleared_for, report),
+        model_api: table.model_api.unwrap_or(false),
         max_body: table
             .max_body
             .map_or(DEFAULT_MAX_BODY, |size| usize::try_from(size.0).unwrap_or(usize::MAX)),

@@ -7,7 +7,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use toml::Spanned;
 
-use super::{Period, Rate};
+use super::{BudgetTable, Expiry, Period, Rate};
 use crate::{Grant, Tier};
 
 #[derive(Default, Deserialize)]
@@ -23,16 +23,12 @@ pub(crate) struct AgentTable {
     pub ttl: Option<Spanned<Period>>,
     pub max_task: Option<Spanned<Period>>,
     pub max_depth: Option<Spanned<u32>>,
-    pub budget: Budget,
+    pub budget: BudgetTable,
+    pub daily: BudgetTable,
+    pub environments: Option<Vec<Spanned<String>>>,
+    pub data: Vec<Spanned<String>>,
+    pub expires: Option<Expiry>,
     pub rate: Option<Rate>,
-}
-
-/// For each task, shared by its whole tree. `None` is no limit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Budget {
-    pub calls: Option<u64>,
-    pub irreversible: Option<u64>,
 }
 
 /// A grant, or a table with a grant and more.
@@ -43,6 +39,7 @@ pub(crate) struct RuleEntry(pub RuleTable);
 pub(crate) struct RuleTable {
     pub grant: Grant,
     pub when: Option<String>,
+    pub expires: Option<Expiry>,
     #[serde(default)]
     pub unattended: bool,
 }
@@ -64,7 +61,12 @@ impl<'de> Visitor<'de> for RuleVisitor {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<RuleTable, E> {
-        Ok(RuleTable { grant: text.parse().map_err(E::custom)?, when: None, unattended: false })
+        Ok(RuleTable {
+            grant: text.parse().map_err(E::custom)?,
+            when: None,
+            expires: None,
+            unattended: false,
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<RuleTable, A::Error> {

@@ -4,6 +4,7 @@
 mod agent;
 mod approvals;
 mod audit;
+mod containment;
 mod credential;
 mod endpoint;
 mod identity;
@@ -20,10 +21,12 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-pub use agent::Budget;
 pub(crate) use agent::{AgentTable, RuleEntry};
 pub(crate) use approvals::{ApprovalRuleTable, ApprovalsTable};
 pub use audit::{AuditSettings, Collector, Retention};
+pub(crate) use containment::{
+    BudgetTable, DetectionTable, DetectionsTable, Expiry, SumTable, When, WindowTable,
+};
 pub(crate) use credential::check_secret_name;
 pub use credential::{Aws, ClientAuth, Credential, GithubApp, Google, OauthClient, OauthUser};
 pub use endpoint::Endpoint;
@@ -51,6 +54,12 @@ pub(crate) struct File {
     pub tests: Vec<Spanned<TestTable>>,
     #[serde(default)]
     pub secrets: BTreeMap<Spanned<String>, SourceTable>,
+    #[serde(default)]
+    pub sums: BTreeMap<Spanned<String>, SumTable>,
+    #[serde(default)]
+    pub windows: BTreeMap<Spanned<String>, WindowTable>,
+    #[serde(default)]
+    pub detections: DetectionsTable,
     #[serde(default)]
     pub services: BTreeMap<Spanned<String>, ServiceTable>,
     #[serde(default)]

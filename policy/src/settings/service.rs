@@ -36,6 +36,10 @@ pub(crate) struct ServiceTable {
     pub idle_timeout: Option<Spanned<Period>>,
     pub hold: Option<Period>,
     pub max_body: Option<Bytes>,
+    pub environment: Option<Spanned<String>>,
+    pub data: Vec<Spanned<String>>,
+    pub cleared_for: Vec<Spanned<String>>,
+    pub model_api: Option<bool>,
     pub keeps_encoded_slashes: Option<bool>,
     pub operations: BTreeMap<Spanned<String>, OperationTable>,
 }

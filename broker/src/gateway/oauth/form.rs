@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::extract::{FromRequest, Request};
 use keyleash_policy::Scope;
+use keyleash_sdk::oauth::parse_limit;
 use keyleash_sdk::{Code, TokenOptions};
 
 use super::Failure;
@@ -60,6 +61,13 @@ impl Form {
         Ok(TokenOptions {
             scope: owned("scope").into_iter().collect(),
             ttl,
+            budget: self
+                .get("budget")
+                .unwrap_or_default()
+                .split_ascii_whitespace()
+                .map(parse_limit)
+                .collect::<Result<_, _>>()
+                .map_err(Refusal::invalid)?,
             purpose: owned("purpose"),
             labels: self.labels.clone(),
             sandbox: owned("sandbox"),

@@ -73,6 +73,7 @@ pub fn outcome(approval: &Approval) -> String {
             format!("Approved by {by}, but the agent never tried again. It did not run.")
         }
         (ApprovalState::Expired, ..) => "Nobody decided in time. It did not run.".to_owned(),
+        (ApprovalState::Frozen, ..) => "A freeze began first. It did not run.".to_owned(),
         (ApprovalState::Killed, ..) => "Its task was killed or ended. It did not run.".to_owned(),
     }
 }

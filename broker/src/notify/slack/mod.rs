@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 pub(super) use self::card::outcome;
 pub(super) use self::socket::listen;
 use super::link::{Failure, Link, authorized};
-use super::{Message, card_url, headline};
+use super::{Message, alert, card_url, headline};
 use crate::broker::Broker;
 
 /// Of Slack's error codes, those that waiting cannot cure.
@@ -41,6 +41,9 @@ pub(super) async fn send(
 ) -> Result<Place, Failure> {
     let (text, blocks) = match message {
         Message::Notice { text, .. } => (escape(text), card::notice(text)),
+        Message::Alert(found) => {
+            (escape(&alert::headline(found)), card::notice(&alert::in_full(broker, found)))
+        }
         Message::Approval(approval) => {
             (headline(approval), card::blocks(approval, &card_url(broker, approval), !slack.users.is_empty()))
         }

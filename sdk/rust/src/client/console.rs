@@ -131,6 +131,10 @@ impl ConsoleClient {
         self.post("/v1/revive", revive).await
     }
 
+    pub async fn remove_canary(&self, name: &str) -> Result<crate::Canary, Error> {
+        self.call(Method::DELETE, &format!("/v1/canaries/{}", segment(name))).reply().await
+    }
+
     pub async fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Error> {
         let wait = Duration::from_secs(query.wait.unwrap_or(0));
         self.call(Method::GET, &with_query("/v1/audit", query)?).waiting(wait).reply().await

@@ -162,6 +162,8 @@ impl GatewayClient {
     async fn token(&self, mut form: Form, options: &TokenOptions) -> Result<TokenReply, Error> {
         form.extend((!options.scope.is_empty()).then(|| ("scope", options.scope.join(" "))));
         form.extend(options.ttl.map(|ttl| ("ttl", ttl.to_string())));
+        let limits: Vec<_> = options.budget.iter().map(|(name, limit)| format!("{name}={limit}")).collect();
+        form.extend((!limits.is_empty()).then(|| ("budget", limits.join(" "))));
         form.extend(options.purpose.clone().map(|purpose| ("purpose", purpose)));
         form.extend(options.sandbox.clone().map(|sandbox| ("sandbox", sandbox)));
         form.extend(options.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));

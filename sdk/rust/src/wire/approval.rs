@@ -22,6 +22,8 @@ pub enum ApprovalState {
     Unused,
     /// Its token was killed, or its task ended.
     Killed,
+    /// A freeze began before it ran.
+    Frozen,
 }
 
 impl ApprovalState {

@@ -19,11 +19,19 @@ pub struct TokenOptions {
     pub scope: Vec<String>,
     /// Seconds.
     pub ttl: Option<u64>,
+    /// Limits for this token and all below it, within those that bind it anyway.
+    pub budget: BTreeMap<String, u64>,
     pub purpose: Option<String>,
     /// For a task's root only.
     pub labels: BTreeMap<String, String>,
     /// How the launcher confines the agent: its own word, kept on record.
     pub sandbox: Option<String>,
+}
+
+/// One limit of a `budget`, as a form or a command line spells it: `calls=100`.
+pub fn parse_limit(text: &str) -> Result<(String, u64), &'static str> {
+    let limit = text.split_once('=').and_then(|(name, limit)| Some((name.to_owned(), limit.parse().ok()?)));
+    limit.ok_or("write each limit of a `budget` as NAME=NUMBER")
 }
 
 impl TokenOptions {

@@ -23,6 +23,7 @@ pub enum Code {
     ApprovalRejected,
     BudgetExhausted,
     Frozen,
+    Canary,
     RateLimited,
     UpstreamUnreachable,
     UpstreamTls,
@@ -51,7 +52,7 @@ impl Code {
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             HostNotAllowed | AddressNotAllowed | NotGranted | ApprovalPending | ApprovalRejected
-            | BudgetExhausted | Frozen | Forbidden => StatusCode::FORBIDDEN,
+            | BudgetExhausted | Frozen | Canary | Forbidden => StatusCode::FORBIDDEN,
             RateLimited => StatusCode::TOO_MANY_REQUESTS,
             UpstreamUnreachable | UpstreamTls | UpstreamUnreadable => StatusCode::BAD_GATEWAY,
             UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
