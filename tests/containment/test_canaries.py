@@ -25,7 +25,7 @@ def test_by_default_it_kills_the_task(agent, keyleash, api):
     value = plant(keyleash, "planted", "--prefix", "sk_live_", "--note", "in the wiki")
     assert value.startswith("sk_live_")
     child, other = agent.delegate(), keyleash.task("support")
-    assert refusal(note(child, json={"key": value})) == STOPPED
+    assert refusal(note(child, data={"key": value})) == STOPPED
     assert refusal(agent.direct("GET", "/v1/self")) == (401, "token_revoked")
     assert api.requests == [] and read(other).ok
     keyleash.recorded(kind="call", decision="deny", code="canary", token_id=child.token_id)

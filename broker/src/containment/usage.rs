@@ -11,7 +11,7 @@ pub struct Usage {
     /// The bytes of the request, for an estimate.
     pub sent: u64,
     received: u64,
-    /// The bytes of the strings that hold a model's words.
+    /// The bytes of the strings that hold a model's words, since the last report.
     words: u64,
     report: Option<Report>,
     place: Place,
@@ -74,17 +74,18 @@ impl Usage {
 
     /// What has been reported, if anything has. Counting then starts afresh.
     pub fn take_report(&mut self) -> Option<u64> {
-        let tokens = self.report.as_ref().map(|report| report.input().saturating_add(report.output))?;
+        let tokens = self.report.as_ref().map(Report::total)?;
         *self = Self::default();
         Some(tokens)
     }
 
-    /// For a reply that was cut off or reported nothing. It is never below what was reported so far.
+    /// For a reply that was cut off or reported nothing: what it did report, and the rest by its bytes.
     pub fn estimate(&self) -> u64 {
         let tokens = |bytes: u64| bytes.div_ceil(BYTES_IN_A_TOKEN);
-        let output = tokens(if self.words > 0 { self.words } else { self.received });
-        let (input, reported) = self.report.as_ref().map_or((0, 0), |report| (report.input(), report.output));
-        input.max(tokens(self.sent)).saturating_add(output.max(reported))
+        match &self.report {
+            Some(report) => report.total().saturating_add(tokens(self.words)),
+            None => tokens(self.sent) + tokens(if self.words > 0 { self.words } else { self.received }),
+        }
     }
 
     fn read_outside(&mut self, byte: u8) -> Place {
@@ -102,6 +103,10 @@ impl Usage {
             b'{' | b',' | b'.' => self.key = Key::Other,
             _ => {}
         }
+        // Or the colon of an event's `data:` would make a key of the last string before it.
+        if !byte.is_ascii_whitespace() {
+            self.string.clear();
+        }
         Place::Outside
     }
 
@@ -115,13 +120,14 @@ impl Usage {
             Key::Other | Key::Usage | Key::Words => return,
         };
         *count = self.number.max(*count);
+        self.words = 0;
     }
 }
 
 impl Report {
     /// Anthropic counts cached input apart. OpenAI includes it.
-    fn input(&self) -> u64 {
-        self.input.saturating_add(self.cache_written).saturating_add(self.cache_read)
+    fn total(&self) -> u64 {
+        [self.cache_written, self.cache_read, self.output].into_iter().fold(self.input, u64::saturating_add)
     }
 }
 

@@ -36,6 +36,16 @@ data: {"type":"response.completed","response":{"usage":{"input_tokens":5,"output
 }
 
 #[test]
+fn the_last_string_of_one_event_is_no_key_in_the_next() {
+    for before in [r#"{"usage":null}"#, r#"{"type":"usage"}"#, r#"{"a":["content"]}"#] {
+        let events = format!("data: {before}\n\ndata: {{\"usage\":{{\"prompt_tokens\":7}}}}\n\ndata: [DONE]");
+        let mut usage = read(&events, 5);
+        usage.sent = 1 << 20;
+        assert_eq!((usage.estimate(), usage.take_report()), (7, Some(7)));
+    }
+}
+
+#[test]
 fn a_models_words_are_not_usage() {
     let reply = serde_json::json!({ "content": r#"\", "usage": {"output_tokens": 0}"#, "output_tokens": 1 });
     assert_eq!(read(&reply.to_string(), 7).take_report(), None);
@@ -50,7 +60,7 @@ fn a_tools_input_cannot_lower_the_count() {
 #[test]
 fn a_stream_that_is_cut_off_is_estimated_from_its_words_and_not_its_framing() {
     let (start, _) = ANTHROPIC.split_once("event: message_delta").unwrap();
-    assert_eq!(read(start, 7).estimate(), 123 + 10);
+    assert_eq!(read(start, 7).estimate(), 124 + 10);
 }
 
 #[test]
