@@ -107,11 +107,11 @@ impl Secrets {
     /// For the release gate: a set apart, whose one secret is never stored.
     pub(crate) fn holding_only(&self, name: &str, secret: Secret) -> anyhow::Result<Arc<Self>> {
         let (store, master_key) = (self.store.clone(), self.master_key.clone());
-        let (mut state, masks) = (State::default(), Masks::default());
+        let (mut state, masks) = (State::default(), Arc::<Masks>::default());
         let value = state.next_value(secret);
         state.current.insert(name.to_owned(), (value, Timestamp::now()));
         state.mask_in(&masks);
-        let minted = Minted::load(&store, master_key.clone())?;
+        let minted = Minted::load(&store, master_key.clone(), masks.clone())?;
         Ok(Arc::new(Self {
             store,
             master_key,
