@@ -58,6 +58,7 @@ impl Server {
                 .unwrap_or_else(|| running.console.replace("//127.0.0.1:", "//localhost:")),
             addresses: vec![gateway.address, console.address],
             store: Place::of(&policy, &home)?,
+            is_for_one_command: false,
         };
 
         let broker = Broker::open(home, lock, policy, endpoints).await?;
@@ -97,6 +98,7 @@ impl Server {
         }
         audit.record(&Subject::new("stop"), &());
         let flushed = self.broker.flush().await;
+        audit.share().await;
         if let Some(following) = self.following {
             following.leave().await;
         }
@@ -122,6 +124,7 @@ pub async fn open_for_command(
         },
         addresses: vec![console.address],
         store: if home.is_complete() { Place::of(&policy, &home)? } else { Place::Embedded },
+        is_for_one_command: true,
     };
     let broker = Broker::open(home, lock, policy, endpoints).await?;
     broker.store.cluster().inspect(|cluster| cluster.visit());

@@ -14,6 +14,7 @@ use crate::{Agent, Approvals, Channel, Detections, Problems, Server, Service, Wi
 #[derive(Debug, Default)]
 pub struct Policy {
     pub(crate) digest: String,
+    pub(crate) shared_digest: String,
     pub(crate) source: String,
     pub(crate) audit: crate::settings::AuditSettings,
     pub(crate) tests: Vec<crate::Test>,
@@ -48,6 +49,11 @@ impl Policy {
     /// SHA-256, in hex, of the file and the presets that it uses. Line ends and a byte order mark do not count.
     pub fn digest(&self) -> &str {
         &self.digest
+    }
+
+    /// The same without `[server]`, in which the nodes of a cluster may differ.
+    pub fn shared_digest(&self) -> &str {
+        &self.shared_digest
     }
 
     pub fn warnings(&self) -> &Problems {

@@ -36,6 +36,8 @@ pub struct Writer {
     key: Arc<Ed25519KeyPair>,
     head: Head,
     index: BlockIndex,
+    /// In a cluster, the member that names this node.
+    node: String,
 }
 
 /// The subjects that the current block has indexed, with what each adds to the activity counts.
@@ -43,10 +45,10 @@ pub struct Writer {
 struct BlockIndex(HashMap<Vec<u8>, Counts>);
 
 /// Calls, refusals and approvals.
-type Counts = [i64; 3];
+pub type Counts = [i64; 3];
 
 impl Writer {
-    pub fn open(file: &Path, key: Arc<Ed25519KeyPair>) -> anyhow::Result<Self> {
+    pub fn open(file: &Path, key: Arc<Ed25519KeyPair>, node: Option<&str>) -> anyhow::Result<Self> {
         let connection = open_database(file, FORMATS)?;
         let newest = "SELECT last_seq, lines, signature FROM chunks ORDER BY last_seq DESC LIMIT 1";
         let last: Option<(i64, Vec<u8>, Option<Vec<u8>>)> =
@@ -61,7 +63,8 @@ impl Writer {
                     format!("record {seq} is not as it was signed; move {file} aside, as evidence, to start a new log")
                 })?,
         };
-        Ok(Self { connection, key, head, index: BlockIndex::default() })
+        let node = node.map(|name| format!(",\"node\":\"{name}\"")).unwrap_or_default();
+        Ok(Self { connection, key, head, index: BlockIndex::default(), node })
     }
 
     pub fn last_seq(&self) -> u64 {
@@ -80,7 +83,7 @@ impl Writer {
             let counts = index.add(&transaction, block, draft.subject)?;
             let totals = activity.entry((draft.time.as_second() / 60, block)).or_default();
             totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
-            append(&mut lines, &mut head, &draft)?;
+            append(&mut lines, &mut head, &self.node, &draft)?;
 
             let (ends_block, ends_batch) = ((draft.seq + 1) % BLOCK == 0, drafts.peek().is_none());
             if ends_block || ends_batch {
@@ -108,10 +111,10 @@ impl Writer {
     }
 }
 
-fn append(lines: &mut Vec<u8>, head: &mut Head, draft: &Draft<'_>) -> std::io::Result<()> {
+fn append(lines: &mut Vec<u8>, head: &mut Head, node: &str, draft: &Draft<'_>) -> std::io::Result<()> {
     let start = lines.len();
     write!(lines, "{{\"seq\":{},\"time\":\"{:.6}\"", draft.seq, draft.time)?;
-    for part in [draft.subject, draft.details, draft.outcome] {
+    for part in [node.as_bytes(), draft.subject, draft.details, draft.outcome] {
         lines.extend_from_slice(part);
     }
     head.seal(lines, start);

@@ -29,22 +29,32 @@ impl<'a> Filter<'a> {
         let terms = wanted.spelled();
         let text = query.text.as_deref().map(|text| serde_json::Value::from(text).to_string());
         let text = text.as_deref().and_then(|quoted| quoted.strip_prefix('"')?.strip_suffix('"'));
-        let needles = terms.iter().map(String::as_str).chain(text).map(|text| Finder::new(text).into_owned()).collect();
+        let needles =
+            terms.iter().map(String::as_str).chain(text).map(|text| Finder::new(text).into_owned()).collect();
         Self { query, wanted, terms, needles }
     }
 
     /// Adds the matching records that lie past `cursor`, and returns whether the page is full. The chunks come
     /// newest first, each with the number of its last line.
-    pub fn fill(&self, page: &mut AuditPage, chunks: &[(u64, impl AsRef<[u8]>)], cursor: u64) -> anyhow::Result<bool> {
+    pub fn fill(
+        &self,
+        page: &mut AuditPage,
+        chunks: &[(u64, impl AsRef<[u8]>)],
+        cursor: u64,
+    ) -> anyhow::Result<bool> {
         let AuditQuery { newest_first, limit, .. } = *self.query;
         let mut numbered: Vec<(u64, &[u8])> = Vec::new();
         for (last, text) in chunks {
-            numbered.extend((1..=*last).rev().zip(lines(text.as_ref()).collect::<Vec<_>>().into_iter().rev()));
+            numbered
+                .extend((1..=*last).rev().zip(lines(text.as_ref()).collect::<Vec<_>>().into_iter().rev()));
         }
         if !newest_first {
             numbered.reverse();
         }
-        for (number, line) in numbered.into_iter().filter(|(number, _)| if newest_first { *number < cursor } else { *number > cursor }) {
+        for (number, line) in numbered
+            .into_iter()
+            .filter(|(number, _)| if newest_first { *number < cursor } else { *number > cursor })
+        {
             page.next = number;
             if self.matches(line).with_context(|| format!("record {number} is damaged"))? {
                 page.records.push(RawValue::from_string(String::from_utf8(line.to_vec())?)?);

@@ -4,10 +4,12 @@ mod anonymous;
 pub mod chain;
 mod database;
 mod export;
+mod filter;
 mod passkeys;
 mod pending;
 mod prune;
 mod query;
+mod shared;
 mod signed;
 mod subject;
 mod verifier;
@@ -25,10 +27,12 @@ pub use self::anonymous::Anonymous;
 use self::database::Writer;
 pub use self::export::Stretch;
 use self::pending::Pending;
+use self::shared::Shared;
 pub use self::signed::{Checkpoint, PublicKey};
 pub use self::subject::Subject;
 pub use self::verifier::{Kept, Verifier};
 use crate::refusal::{Refusal, Refused};
+use crate::store::cluster::Cluster;
 use crate::store::{Commit, GroupCommit, Reach};
 use crate::telemetry::Events;
 
@@ -41,19 +45,21 @@ const BACKLOG_BYTES: usize = 64 << 20;
 pub struct Audit {
     writer: Arc<GroupCommit<Pending>>,
     file: Arc<PathBuf>,
+    shared: Option<Arc<Shared>>,
     key: Arc<Ed25519KeyPair>,
     pub events: Arc<Events>,
 }
 
 impl Audit {
-    pub fn open(file: &Path, key: Ed25519KeyPair) -> anyhow::Result<Self> {
+    pub fn open(file: &Path, key: Ed25519KeyPair, cluster: Option<&Arc<Cluster>>) -> anyhow::Result<Self> {
         let key = Arc::new(key);
-        let mut writer = Writer::open(file, key.clone())?;
+        let mut writer = Writer::open(file, key.clone(), cluster.map(|cluster| cluster.node.as_str()))?;
+        let shared = cluster.map(|cluster| Shared::new(cluster.clone(), file)).transpose()?;
         let first = Pending::starting_at(writer.last_seq() + 1);
         let writer = GroupCommit::start("audit log", first, move |batch| {
             writer.write(batch).map(|()| Reach::Everywhere)
         })?;
-        Ok(Self { writer, file: Arc::new(file.to_owned()), key, events: Arc::default() })
+        Ok(Self { writer, file: Arc::new(file.to_owned()), shared, key, events: Arc::default() })
     }
 
     /// Queues a record of something that has happened, and returns its `seq`. `details` is an object.

@@ -1,24 +1,21 @@
 //! Reading the log, off the threads that serve calls.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use jiff::Timestamp;
 use keyleash_sdk::{Activity, AuditPage, AuditQuery};
-use memchr::memmem::Finder;
+
 use rusqlite::{Connection, OptionalExtension};
-use serde_json::value::RawValue;
 
 use super::Audit;
-use super::database::{BLOCK, lines};
-use super::subject::Terms;
+use super::database::{BLOCK, Counts};
+use super::filter::Filter;
 use crate::limits::LONGEST_POLL;
 use crate::refusal::Refused;
 
-const USUAL_PAGE: usize = 100;
-const LARGEST_PAGE: usize = 5000;
-/// A search that finds little returns what it has after this long, with a cursor to go on from.
-const SEARCH_TIME: Duration = Duration::from_millis(50);
+/// How often a wait looks for other nodes' records.
+const SHARED_POLL: Duration = Duration::from_millis(250);
 
 impl Audit {
     pub async fn query(&self, query: &AuditQuery) -> Refused<AuditPage> {
@@ -28,7 +25,11 @@ impl Audit {
         let page = self.page(query.clone()).await?;
         match query.wait {
             Some(seconds) if page.records.is_empty() && page.complete && !query.newest_first => {
-                let wait = Duration::from_secs(seconds).min(LONGEST_POLL);
+                let wait = Duration::from_secs(seconds).min(if self.shared.is_some() {
+                    SHARED_POLL
+                } else {
+                    LONGEST_POLL
+                });
                 tokio::time::timeout(wait, written.durable()).await.unwrap_or(Ok(()))?;
                 self.page(AuditQuery { cursor: Some(page.next), ..query.clone() }).await
             }
@@ -40,94 +41,71 @@ impl Audit {
     pub async fn activity(&self, since: Timestamp, minutes: u32) -> Refused<Vec<Activity>> {
         self.flush().durable().await.ok();
         let step = i64::from(minutes.max(1));
-        self.read(move |connection| {
-            let mut sum = connection.prepare(
-                "SELECT total(calls), total(refusals), total(approvals) FROM activity
-                 WHERE minute >= ?1 AND minute < ?1 + ?2",
-            )?;
-            let stretches = since.as_second() / 60 / step..=Timestamp::now().as_second() / 60 / step;
-            let count = |stretch: i64| {
-                let start = Timestamp::from_second(stretch * step * 60)?;
-                Ok(sum.query_row((stretch * step, step), |row| {
-                    let column = |index| row.get(index).map(|total: f64| total as u64);
-                    Ok(Activity { start, calls: column(0)?, refusals: column(1)?, approvals: column(2)? })
-                })?)
+        let stretches = since.as_second() / 60 / step..=Timestamp::now().as_second() / 60 / step;
+        let by_minute = match &self.shared {
+            Some(shared) => shared.activity().await?,
+            None => self.own_activity(stretches.start() * step).await?,
+        };
+        let count = |stretch: i64| {
+            let total = |index| {
+                by_minute
+                    .range(stretch * step..(stretch + 1) * step)
+                    .filter_map(|(_, counts): (_, &Counts)| counts.get(index))
+                    .sum::<i64>() as u64
             };
-            stretches.map(count).collect()
+            let start = Timestamp::from_second(stretch * step * 60).unwrap_or_default();
+            Activity { start, calls: total(0), refusals: total(1), approvals: total(2) }
+        };
+        Ok(stretches.map(count).collect())
+    }
+
+    async fn own_activity(&self, first_minute: i64) -> Refused<BTreeMap<i64, Counts>> {
+        self.read(move |connection| {
+            let mut select = connection.prepare("SELECT minute, sum(calls), sum(refusals), sum(approvals) FROM activity WHERE minute >= ?1 GROUP BY minute")?;
+            let rows = select.query_map([first_minute], |row| Ok((row.get(0)?, [row.get(1)?, row.get(2)?, row.get(3)?])))?;
+            Ok(rows.collect::<Result<_, _>>()?)
         })
         .await
     }
 
     async fn page(&self, query: AuditQuery) -> Refused<AuditPage> {
-        self.read(move |connection| Search::new(connection, &query).run()).await
+        match &self.shared {
+            Some(shared) if !query.local => shared.page(query).await,
+            _ => {
+                self.read(move |connection| {
+                    Search { connection, query: &query, filter: Filter::new(&query) }.run()
+                })
+                .await
+            }
+        }
     }
 }
 
 struct Search<'a> {
     connection: &'a Connection,
     query: &'a AuditQuery,
-    wanted: Terms<'a>,
-    terms: Vec<String>,
-    /// Text that a matching line must hold, which is far quicker to test than parsing it.
-    needles: Vec<Finder<'static>>,
+    filter: Filter<'a>,
 }
 
-impl<'a> Search<'a> {
-    fn new(connection: &'a Connection, query: &'a AuditQuery) -> Self {
-        let wanted = Terms::of_query(query);
-        let terms = wanted.spelled();
-        let text = query.text.as_deref().map(|text| serde_json::Value::from(text).to_string());
-        let text = text.as_deref().and_then(|quoted| quoted.strip_prefix('"')?.strip_suffix('"'));
-        let needles =
-            terms.iter().map(String::as_str).chain(text).map(|text| Finder::new(text).into_owned()).collect();
-        Self { connection, query, wanted, terms, needles }
-    }
-
+impl Search<'_> {
     fn run(&self) -> anyhow::Result<AuditPage> {
         let (query, started) = (self.query, Instant::now());
-        let limit = query.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE);
         let last: i64 =
             self.connection.query_row("SELECT ifnull(max(last_seq), 0) FROM chunks", [], |row| row.get(0))?;
         let (origin, end) = if query.newest_first { (last as u64 + 1, 0) } else { (0, last as u64) };
         let cursor = query.cursor.unwrap_or(origin).min(last as u64 + 1);
-        let is_ahead = |seq: u64| if query.newest_first { seq < cursor } else { seq > cursor };
 
         let blocks = self.blocks_in_time()?;
         let mut page = AuditPage { records: Vec::new(), next: cursor, complete: false };
         let mut from = (cursor / BLOCK) as i64;
         while let Some(block) = self.next_block(from, blocks)? {
-            let chunks = self.chunks(block)?;
-            let mut numbered: Vec<(u64, &[u8])> = Vec::new();
-            for (last_seq, text) in &chunks {
-                numbered.extend((1..=*last_seq).rev().zip(lines(text).collect::<Vec<_>>().into_iter().rev()));
-            }
-            if !query.newest_first {
-                numbered.reverse();
-            }
-            for (seq, line) in numbered.into_iter().filter(|(seq, _)| is_ahead(*seq)) {
-                page.next = seq;
-                if self.matches(line).with_context(|| format!("record {seq} is damaged"))? {
-                    page.records.push(RawValue::from_string(String::from_utf8(line.to_vec())?)?);
-                    if page.records.len() == limit {
-                        return Ok(page);
-                    }
-                }
-            }
-            if started.elapsed() > SEARCH_TIME && page.next != cursor {
+            let is_full = self.filter.fill(&mut page, &self.chunks(block)?, cursor)?;
+            if is_full || (self.filter.is_out_of_time(started) && page.next != cursor) {
                 return Ok(page);
             }
             from = if query.newest_first { block - 1 } else { block + 1 };
         }
         Ok(AuditPage { next: end, complete: true, ..page })
-    }
-
-    fn matches(&self, line: &[u8]) -> anyhow::Result<bool> {
-        if !self.needles.iter().all(|needle| needle.find(line).is_some()) {
-            return Ok(false);
-        }
-        let found: Terms<'_> = serde_json::from_slice(line)?;
-        let AuditQuery { since, until, .. } = self.query;
-        Ok(found.include(&self.wanted) && found.time >= *since && (until.is_none() || found.time <= *until))
     }
 
     /// The first and last block that the query's times touch.
@@ -156,7 +134,7 @@ impl<'a> Search<'a> {
         let mut block = if self.query.newest_first { from.min(last) } else { from.max(first) };
         while (first..=last).contains(&block) {
             let candidate = block;
-            for term in &self.terms {
+            for term in &self.filter.terms {
                 let Some(next) = seek.query_row((term, block), |row| row.get(0)).optional()? else {
                     return Ok(None);
                 };

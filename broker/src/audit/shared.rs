@@ -28,6 +28,13 @@ pub struct Shared {
 }
 
 impl Audit {
+    /// Sends what is on disk, if Redis can be reached.
+    pub async fn share(&self) {
+        if let Some(shared) = &self.shared {
+            shared.ship().await.ok();
+        }
+    }
+
     pub async fn keep_sharing(self) {
         let Some(shared) = &self.shared else { return };
         loop {
@@ -41,7 +48,10 @@ impl Audit {
 
 impl Shared {
     pub fn new(cluster: Arc<Cluster>, file: &std::path::Path) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { cluster, reader: Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY)?.into() }))
+        Ok(Arc::new(Self {
+            cluster,
+            reader: Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY)?.into(),
+        }))
     }
 
     /// Redis remembers how far each node has come, so after a loss the nodes send their part again.
@@ -49,16 +59,21 @@ impl Shared {
         let this = self.clone();
         blocking(&self.cluster, move |cluster| {
             let reader = this.reader.lock();
-            let last: i64 = reader.query_row("SELECT ifnull(max(last_seq), 0) FROM chunks", [], |row| row.get(0))?;
+            let last: i64 =
+                reader.query_row("SELECT ifnull(max(last_seq), 0) FROM chunks", [], |row| row.get(0))?;
             // Past the end only if this node has begun a new log.
-            let shipped = Some(cluster.call("shipped", &cluster.node)?).filter(|shipped: &i64| *shipped <= last);
+            let shipped =
+                Some(cluster.call("shipped", &cluster.node)?).filter(|shipped: &i64| *shipped <= last);
             let after = shipped.unwrap_or(0).max(last - RECORDS_KEPT as i64);
-            let mut select = reader.prepare_cached("SELECT last_seq, lines FROM chunks WHERE last_seq > ?1 AND last_seq <= ?2")?;
+            let mut select = reader.prepare_cached(
+                "SELECT last_seq, lines FROM chunks WHERE last_seq > ?1 AND last_seq <= ?2",
+            )?;
             let mut chunks = select.query((after, last))?;
             while let Some(chunk) = chunks.next()? {
                 let (seq, text): (i64, _) = (chunk.get(0)?, chunk.get_ref(1)?.as_bytes()?);
                 let sealed = cluster.key().encrypt(BINDING, text)?;
-                cluster.call::<()>("ship", (&cluster.node, seq, lines(text).count(), sealed, RECORDS_KEPT))?;
+                cluster
+                    .call::<()>("ship", (&cluster.node, seq, lines(text).count(), sealed, RECORDS_KEPT))?;
             }
             let since = Timestamp::now().as_second() / 60 - if after == 0 { MINUTES_KEPT } else { 1 };
             let mut select = reader.prepare_cached(
@@ -81,7 +96,8 @@ impl Shared {
             let mut page = AuditPage { records: Vec::new(), next: cursor, complete: false };
             // An entry is numbered by its last record, so the first at or past the cursor may hold earlier ones.
             let mut entries: Vec<(u64, Vec<u8>)> = cluster.call("history", (cursor, false, 1))?;
-            let mut from = if query.newest_first { cursor } else { entries.first().map_or(cursor, |first| first.0) + 1 };
+            let mut from =
+                if query.newest_first { cursor } else { entries.first().map_or(cursor, |first| first.0) + 1 };
             loop {
                 for (last, sealed) in &entries {
                     let text = cluster.key().decrypt(BINDING, sealed).unwrap_or_default();
@@ -92,7 +108,10 @@ impl Shared {
                 if filter.is_out_of_time(started) && page.next != cursor {
                     return Ok(page);
                 }
-                entries = cluster.call("history", (if query.newest_first { from.saturating_sub(1) } else { from }, query.newest_first, 32))?;
+                entries = cluster.call(
+                    "history",
+                    (if query.newest_first { from.saturating_sub(1) } else { from }, query.newest_first, 32),
+                )?;
                 let Some((last, _)) = entries.last() else { return Ok(AuditPage { complete: true, ..page }) };
                 from = last + u64::from(!query.newest_first);
             }
@@ -104,7 +123,8 @@ impl Shared {
     pub async fn activity(self: &Arc<Self>) -> Refused<BTreeMap<i64, Counts>> {
         self.ship().await?;
         let oldest = Timestamp::now().as_second() / 60 - MINUTES_KEPT;
-        let rows: Vec<(i64, i64, i64, i64)> = blocking(&self.cluster, move |cluster| cluster.call("counts", oldest)).await?;
+        let rows: Vec<(i64, i64, i64, i64)> =
+            blocking(&self.cluster, move |cluster| cluster.call("counts", oldest)).await?;
         let mut by_minute: BTreeMap<i64, Counts> = BTreeMap::new();
         for (minute, calls, refusals, approvals) in rows {
             let totals = by_minute.entry(minute).or_default();

@@ -36,6 +36,7 @@ impl Broker {
         );
         let following = Following::start(cluster.clone(), &self.store, node)?;
 
+        tokio::spawn(self.audit.clone().keep_sharing());
         let started = Instant::now();
         while is_reachable && cluster.check_current().is_err() && started.elapsed() < FIRST_LEASE_TIME {
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -109,7 +110,7 @@ fn wait_until_cut(ended: &Ended) {
 
 impl Member for Node {
     fn policy(&self) -> String {
-        self.broker.config().policy.digest().to_owned()
+        self.broker.config().policy.shared_digest().to_owned()
     }
 
     fn recover(&self, is_complete: bool) {

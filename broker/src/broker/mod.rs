@@ -85,6 +85,7 @@ pub struct Endpoints {
     pub console_url: String,
     pub addresses: Vec<SocketAddr>,
     pub store: Place,
+    pub is_for_one_command: bool,
 }
 
 impl Broker {
@@ -97,7 +98,8 @@ impl Broker {
     ) -> anyhow::Result<Arc<Self>> {
         let master_key = home.master_key()?;
         let Stores { shared: store, local } = endpoints.store.open(&home, &master_key)?;
-        let audit = Audit::open(&home.audit_file(), keys::audit_key(&local, &master_key).await?)?;
+        let audit =
+            Audit::open(&home.audit_file(), keys::audit_key(&local, &master_key).await?, store.cluster())?;
         let keys = Keys::open(&store, master_key.clone())?;
         let tokens = Tokens::load(&store, Signer::new(keys.signing()?, &endpoints.gateway_url))?;
         let secrets = Secrets::load(&store, master_key)?;
@@ -149,7 +151,15 @@ impl Broker {
 
     /// Waits until all changes and records so far are on disk.
     pub async fn flush(&self) -> Refused<()> {
-        tokio::try_join!(self.store.flush().durable(), self.audit.flush().durable()).map(drop)
+        let recorded = async {
+            self.audit.flush().durable().await?;
+            // A command with no gateway running is gone before anything else would send it.
+            if self.endpoints.is_for_one_command {
+                self.audit.share().await;
+            }
+            Ok(())
+        };
+        tokio::try_join!(self.store.flush().durable(), recorded).map(drop)
     }
 
     /// Check it before a change that gives something.

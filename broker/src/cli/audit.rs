@@ -42,11 +42,14 @@ pub struct Audit {
     /// Keep printing new records
     #[arg(long, short, conflicts_with = "until")]
     follow: bool,
+    /// In a cluster: this node's whole log, in place of the recent records of all nodes
+    #[arg(long)]
+    local: bool,
 }
 
 impl Audit {
     pub async fn run(self, context: &Context) -> anyhow::Result<()> {
-        let Self { command, agent, task, token, user, kind, decision, since, until, follow } = self;
+        let Self { command, agent, task, token, user, kind, decision, since, until, follow, local } = self;
         if let Some(command) = command {
             return command.run(context).await;
         }
@@ -63,6 +66,7 @@ impl Audit {
             until,
             limit,
             wait,
+            local,
             ..AuditQuery::default()
         };
         loop {

@@ -54,6 +54,7 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
 
     let mut report = Report { source: &source, errors: Vec::new(), warnings: Vec::new() };
     let mut policy = Policy { digest: digest([source.as_str()]), ..Policy::default() };
+    policy.shared_digest = shared_digest(&source);
     if let Some(server) = file.server {
         report.check(&server, server.get_ref().check());
         policy.server = server.into_inner();
@@ -95,6 +96,12 @@ pub(crate) fn load(source: &str) -> Result<Policy, Problems> {
     report.errors.sort_by_key(|problem| (problem.line, problem.column));
     policy.warnings = Problems(report.warnings);
     if report.errors.is_empty() { Ok(policy) } else { Err(Problems(report.errors)) }
+}
+
+fn shared_digest(source: &str) -> String {
+    let mut tables: toml::Table = source.parse().unwrap_or_default();
+    tables.remove("server");
+    digest([tables.to_string().as_str()])
 }
 
 pub(crate) fn digest<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {

@@ -119,7 +119,9 @@ fn complete(policy: &mut Policy, name: &Spanned<String>, table: &mut ServiceTabl
         if let Some(preset) =
             report.check(&place, preset.and_then(|preset| preset.fill(table, &place).map(|()| preset)))
         {
-            policy.digest = super::digest([policy.digest.as_str(), preset.source]);
+            for digest in [&mut policy.digest, &mut policy.shared_digest] {
+                *digest = super::digest([digest.as_str(), preset.source]);
+            }
         }
     };
     if let Some(preset) = table.preset.clone() {

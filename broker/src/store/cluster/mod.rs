@@ -80,6 +80,10 @@ impl Cluster {
         }
     }
 
+    pub fn key(&self) -> &MasterKey {
+        &self.key
+    }
+
     pub fn is_linked(&self) -> bool {
         self.epoch.lock().is_some()
     }

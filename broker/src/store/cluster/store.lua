@@ -153,6 +153,44 @@ function operations.forget_counters()
   return 0
 end
 
+-- Recent audit records. An entry's id numbers its last record; numbers start from the time, so that they go on
+-- rising after a flush. `activity` has how far each node has shipped, and its counts for each minute.
+function operations.shipped(node) return tonumber(redis.call('HGET', activity, 'shipped ' .. node) or 0) end
+
+function operations.ship(node, seq, count, lines, kept)
+  redis.call('HSETNX', activity, 'records', string.format('%d', now * 1000))
+  local last = redis.call('HINCRBY', activity, 'records', count)
+  redis.call('XADD', audit, 'MINID', '~', string.format('%d', last - kept), string.format('%d', last), 'lines', lines)
+  return redis.call('HSET', activity, 'shipped ' .. node, seq)
+end
+
+function operations.history(from, backwards, count)
+  local found = {}
+  local command, to = unpack(backwards == '1' and { 'XREVRANGE', '-' } or { 'XRANGE', '+' })
+  for _, entry in ipairs(redis.call(command, audit, from, to, 'COUNT', count)) do
+    found[#found + 1] = { tonumber(entry[1]:match('%d+')), entry[2][2] }
+  end
+  return found
+end
+
+function operations.count()
+  for i = 3, #ARGV, 2 do redis.call('HSET', activity, ARGV[i], ARGV[i + 1]) end
+  return 0
+end
+
+function operations.counts(oldest)
+  local all, found = redis.call('HGETALL', activity), {}
+  for i = 1, #all, 2 do
+    local minute = tonumber(all[i]:match('^%d+') or '')
+    if minute and minute < tonumber(oldest) then
+      redis.call('HDEL', activity, all[i])
+    elseif minute then
+      found[#found + 1] = { minute, all[i + 1]:match('(%d+) (%d+) (%d+)') }
+    end
+  end
+  return found
+end
+
 local operation = ARGV[1]
 if operation ~= 'seed' and operation ~= 'join' and get('epoch') ~= ARGV[2] then
   return redis.error_reply('EPOCH Redis was restarted, flushed or replaced')

@@ -22,6 +22,8 @@ pub struct AuditQuery {
     pub text: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// In a cluster: this node's whole log, in place of the recent records of all nodes.
+    pub local: bool,
     pub newest_first: bool,
     /// The `next` of the page before.
     pub cursor: Option<u64>,
