@@ -49,7 +49,7 @@ services:
       interval: 2s
       retries: 15
 
-  # It starts first, so it seeds the store, and its home holds the key of the user `admin`.
+  # It starts first, so it seeds the store.
   gateway-1:
     <<: *gateway
     build: { context: .., dockerfile: deploy/Dockerfile }

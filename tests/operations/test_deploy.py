@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import tomllib
 
@@ -11,26 +10,11 @@ import pytest
 import yaml
 from dockerfile_parse import DockerfileParser
 
-from harness import clean_env
 from harness.keyleash import BINARY, ROOT
+from operations.tools import compose_project, output
 
 WORKSPACE = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]
 IMAGE = f"keyleash:{WORKSPACE['version']}"
-
-
-def output(*command, **options):
-    return subprocess.check_output(command, text=True, **{"env": clean_env(), **options})
-
-
-@pytest.fixture
-def deploy(tmp_path):
-    """A copy of deploy/, with secrets made as the manual says."""
-    folder = shutil.copytree(
-        ROOT / "deploy", tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets")
-    )
-    output(folder / "make-secrets")
-    (folder / "secrets/agent.env").write_text("KEYLEASH_AGENT_SECRET=the-agents-secret\n")
-    return folder
 
 
 def test_secrets_are_private_and_never_replaced(deploy):
@@ -51,8 +35,7 @@ def test_the_image_is_built_from_this_source_and_runs_as_nobody_special(deploy):
 
 
 def test_compose(deploy):
-    flags = ["--profile", "agent", "config", "--format", "json"]
-    project = json.loads(output("docker-compose", *flags, cwd=deploy))
+    project = compose_project(deploy)
     services, networks = project["services"], project["networks"]
     assert services["agent"]["network_mode"] == "service:relay"
     assert all(networks[name]["internal"] for name in services["relay"]["networks"])
