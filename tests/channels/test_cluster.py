@@ -2,6 +2,7 @@ import signal
 from contextlib import closing
 
 from channels.slack import APP_TOKEN, BOT_TOKEN, Slack
+from channels.status import settled
 from cluster.nodes import Cluster, on
 from harness import wait_until
 from harness.billing import ask, refund
@@ -9,9 +10,6 @@ from harness.billing import ask, refund
 
 def test_one_node_speaks_any_takes_a_click_and_another_takes_over(tmp_path, stand_in):
     slack = Slack(stand_in("slack.test"))
-
-    def speakers():
-        return [node for node in nodes if node.json("notify", "list")[0]["delivered"]]
 
     with closing(Cluster(tmp_path, stand_in("billing.test"))) as cluster:
         cluster.policy += slack.toml('{ U0APPROVER = "admin" }')
@@ -22,13 +20,14 @@ def test_one_node_speaks_any_takes_a_click_and_another_takes_over(tmp_path, stan
         for amount, node in enumerate(nodes * 2, 6000):
             ask(on(node, agent), amount)
         wait_until(lambda: len(slack.sockets) == 2 and len(slack.messages) >= 4)
+        for node in nodes:
+            settled(node)
         first, second, third, _ = slack.messages
         for socket, ts in enumerate([first, second]):
             slack.click(ts, slack.buttons(ts)["approve"], socket=socket)
             slack.shows(ts, "Approved by admin")
 
-        (speaker,) = speakers()
-        (survivor,) = [node for node in nodes if node is not speaker]
+        survivor, speaker = sorted(nodes, key=lambda node: settled(node)["last_delivery"] or "")
         speaker.stop(signal.SIGKILL)
         survivor.run("reject", slack.buttons(third)["reject"]["value"])
         ask(on(survivor, agent), 7000)

@@ -1,6 +1,7 @@
 //! One channel's waiting messages, the task that sends them, and how that is going.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use keyleash_policy::ChannelKind;
@@ -10,10 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::ledger::Told;
-use super::link::Failure;
+use super::link::{Failure, Link};
 use super::queue::{Next, Queue, Ticket, WAITING_FOR_AN_AGENT};
 use super::{Message, slack};
 use crate::broker::Broker;
+
+/// Longer than any one attempt.
+const LONGEST_TURN: Duration = Duration::from_secs(25);
 
 pub struct Outbox {
     pub name: String,
@@ -82,17 +86,27 @@ impl Outbox {
 
     /// False when there was no longer anything to say.
     async fn send(&self, broker: &Broker, message: Message) -> Result<bool, Failure> {
-        let (config, ledger) = (broker.config(), &broker.notifier.ledger);
+        let config = broker.config();
         let Some(link) = config.channel(&self.name) else { return Ok(false) };
         let Message::Approval(queued) = message else {
             return link.send(broker, &message, None).await.map(|_| true);
         };
-        let (kind, id) = (&link.settings.kind, queued.id.clone());
+        // While a cluster changes its leader, two nodes may both have the message.
+        let name = format!("notify/{}/{}", self.name, queued.id);
+        let turn = broker.store.turn(&name, LONGEST_TURN).await?;
+        let sent = self.tell(broker, link, *queued).await;
+        turn.finish().await.ok();
+        sent
+    }
+
+    async fn tell(&self, broker: &Broker, link: &Link, queued: Approval) -> Result<bool, Failure> {
+        let (ledger, kind, id) = (&broker.notifier.ledger, &link.settings.kind, queued.id.clone());
         let (said, place) = ledger.get(&self.name, &id).map(|told| (told.revision, told.place)).unzip();
         let place = place.flatten();
         // A program gets every step. People get only the present, and are not called to what is over.
         let approval = match (kind, broker.approvals.get(&id)) {
-            (ChannelKind::Webhook { .. }, _) => *queued,
+            (_, Ok(current)) if revision(kind, &current) == said => return Ok(false),
+            (ChannelKind::Webhook { .. }, _) => queued,
             (_, Ok(current)) if current.state == ApprovalState::Pending || place.is_some() => current,
             _ => return Ok(false),
         };
