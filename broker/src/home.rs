@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use keyleash_policy::Policy;
+use keyleash_policy::settings::SecretPlace;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -36,19 +38,26 @@ pub struct Running {
     pub console: String,
     /// The name on the listeners' certificate, where it is not the address in the URLs.
     pub certificate_name: Option<String>,
+    /// Its [`Home::private_files`] at the start, which a sandbox must hide.
+    #[serde(default)]
+    pub files: Vec<PathBuf>,
 }
 
 impl Home {
     /// `KEYLEASH_HOME`, or else the platform's data folder; never the working folder.
     pub fn locate(policy_file: Option<&Path>) -> anyhow::Result<Self> {
         let named = std::env::var_os("KEYLEASH_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let folder =
-            named.or_else(|| Some(dirs::data_dir()?.join("keyleash"))).context("set KEYLEASH_HOME")?;
+        let folder = named.or_else(|| Some(Self::usual()?.folder)).context("set KEYLEASH_HOME")?;
         let mut home = Self::at(std::path::absolute(folder)?);
         if let Some(file) = policy_file {
             home.policy_file = std::path::absolute(file)?;
         }
         Ok(home)
+    }
+
+    /// Where the home is when `KEYLEASH_HOME` is not set.
+    pub fn usual() -> Option<Self> {
+        Some(Self::at(dirs::data_dir()?.join("keyleash")))
     }
 
     pub fn at(folder: PathBuf) -> Self {
@@ -129,6 +138,16 @@ impl Home {
     /// A path that the policy file names.
     pub fn beside_policy(&self, path: impl AsRef<Path>) -> PathBuf {
         self.policy_file.parent().unwrap_or(&self.folder).join(path)
+    }
+
+    /// The files that no agent may read, and that need not be in the home.
+    pub fn private_files(&self, policy: &Policy) -> Vec<PathBuf> {
+        let secrets = policy.secret_sources().values().filter_map(|source| match &source.place {
+            SecretPlace::File(path) => Some(path),
+            _ => None,
+        });
+        let named = secrets.chain(policy.server().tls.iter().map(|tls| &tls.key));
+        named.map(|path| self.beside_policy(path)).chain([self.policy_file.clone()]).collect()
     }
 
     pub fn store_file(&self) -> PathBuf {

@@ -47,6 +47,7 @@ impl Server {
             pid: std::process::id(),
             gateway: gateway.url(),
             console: console.url(),
+            files: home.private_files(&policy),
             certificate_name: tls
                 .and(console_url.as_ref())
                 .and_then(|url| Some(url::Url::parse(url).ok()?.domain()?.to_owned())),

@@ -35,6 +35,7 @@ pub struct Agent {
     pub rate: Option<Rate>,
     pub require_scope: bool,
     pub approve_from: Tier,
+    pub sandbox: crate::settings::Sandbox,
     pub(crate) rules: Rules,
 }
 

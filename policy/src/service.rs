@@ -31,6 +31,8 @@ pub struct Service {
     pub reason: Option<String>,
     /// Whether its calls carry the task's W3C `traceparent`.
     pub trace_context: bool,
+    /// Whether its one operation is a tunnel that the gateway does not look into.
+    pub uninspected: bool,
     /// As written: relative to the policy file.
     pub ca_file: Option<PathBuf>,
     pub credential: Option<Credential>,

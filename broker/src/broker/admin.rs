@@ -18,6 +18,15 @@ impl Broker {
         Ok(self.secrets.list().into_iter().map(|(name, updated)| self.secret_info(name, updated)).collect())
     }
 
+    pub fn secret_names(
+        &self,
+        user: &User,
+        digests: &[String],
+    ) -> Refused<std::collections::BTreeMap<String, String>> {
+        require_any(user, &[Role::Admin])?;
+        Ok(self.secrets.names_by_digest(digests))
+    }
+
     /// The next call uses the new value.
     pub async fn set_secret(&self, user: &User, name: &str, value: Secret) -> Refused<SecretInfo> {
         require_any(user, &[Role::Admin])?;

@@ -38,7 +38,7 @@ use crate::home::{Home, HomeLock, write_private};
 use crate::identities::{Agents, Users};
 use crate::listen::Shutdown;
 use crate::notify::Notifier;
-use crate::outbound::Dialler;
+use crate::outbound::{Dialler, Parent};
 use crate::refusal::Refused;
 use crate::store::{Place, Store, Stores};
 use crate::telemetry::Telemetry;
@@ -103,7 +103,11 @@ impl Broker {
         let keys = Keys::open(&store, master_key.clone())?;
         let tokens = Tokens::load(&store, Signer::new(keys.signing()?, &endpoints.gateway_url))?;
         let secrets = Secrets::load(&store, master_key)?;
-        let dialler = Dialler::new(endpoints.addresses.clone());
+        let parent = policy.server().parent_proxy.clone().map(|settings| {
+            let secrets = secrets.clone();
+            Parent::new(settings, move |name| secrets.proxy_password(name))
+        });
+        let dialler = Dialler::behind(parent, endpoints.addresses.clone());
         let this = Arc::new(Self {
             config: ArcSwap::from_pointee(Config::new(policy, None, &home, &dialler, &secrets)?),
             approvals: Approvals::load(&store, &audit)?,

@@ -54,6 +54,10 @@ impl Broker {
             expires: Timestamp::from_second(node.expiry()).unwrap_or_default(),
             expires_in: (node.expiry() - Timestamp::now().as_second()).try_into().unwrap_or(0),
             deadline: node.task.deadline,
+            sandbox: policy
+                .agent(&node.agent)
+                .map(|agent| crate::gateway::sandbox_settings(&agent.sandbox))
+                .unwrap_or_default(),
             services: policy.services().iter().filter(is_held).map(|service| service_info(service)).collect(),
         }
     }
@@ -67,8 +71,22 @@ fn service_info(service: &Service) -> ServiceInfo {
             .iter()
             .map(|origin| format!("{}://{}", origin.scheme, origin.authority))
             .collect(),
+        patterns: service.urls.iter().filter_map(|url| host_pattern(url)).collect(),
         env: service.env.clone(),
         placeholder: service.placeholder.clone(),
         base_url_env: service.base_url_env.clone(),
     }
+}
+
+/// `https://{bucket}.example.test/v1` gives `https://*.example.test:443`.
+fn host_pattern(url: &str) -> Option<String> {
+    let (scheme, rest) = url.split_once("://")?;
+    let authority = rest.split('/').next()?;
+    let suffix = authority.strip_prefix('*').or(authority.split_once('}').map(|(_, suffix)| suffix))?;
+    let port = if suffix.contains(':') {
+        String::new()
+    } else {
+        format!(":{}", scheme.parse::<keyleash_policy::Scheme>().ok()?.default_port())
+    };
+    Some(format!("{scheme}://*{suffix}{port}"))
 }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod background;
 mod chain;
 mod connect;
 mod console;
@@ -12,17 +13,22 @@ mod diff;
 mod explain;
 mod freeze;
 mod identities;
+mod import;
+mod inside;
 mod kill;
 mod manual;
 mod mcp;
 mod notify;
 mod output;
+mod policy_draft;
 mod report;
+mod run;
 mod secrets;
 mod serve;
 mod service;
 mod setup;
 mod store;
+mod suggest;
 mod tasks;
 mod trace;
 mod verify;
@@ -63,6 +69,25 @@ enum Command {
     Init,
     /// Run the gateway and the console
     Serve,
+    /// Say whether a gateway is running, and where
+    Status,
+    /// Stop this home's gateway
+    Stop,
+    /// Run an agent in a sandbox whose only way out is the gateway
+    Run(run::Run),
+    /// Hold an agent's token for clients beside this process, as a sidecar
+    Relay(run::Relay),
+    /// Inside a run: show the task, its grants and what is left of its budget
+    #[command(name = "self")]
+    Own,
+    /// Inside a run: wait until a person has decided a held call
+    Wait(inside::Wait),
+    /// Move the keys of a .env file into the store, and leave placeholders
+    Import(import::Import),
+    /// Show the narrowest change of the policy that would have allowed an agent's refused calls
+    Suggest(suggest::Suggest),
+    #[command(subcommand, hide = true)]
+    Helper(crate::sandbox::Helper),
     /// Check the policy file, and run its tests
     Check,
     /// Put the policy file in force
@@ -184,6 +209,15 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Demo(demo) => demo.run().await?,
         Command::Init => setup::init(context).await?,
         Command::Serve => serve::serve(context).await?,
+        Command::Status => return background::status(context).await,
+        Command::Stop => background::stop(context).await?,
+        Command::Run(run) => return run.run(context).await,
+        Command::Relay(relay) => relay.run(context).await?,
+        Command::Own => inside::show_self(context).await?,
+        Command::Wait(wait) => wait.run(context).await?,
+        Command::Import(import) => import.run(context).await?,
+        Command::Suggest(suggest) => suggest.run(context).await?,
+        Command::Helper(helper) => return Ok(helper.run().await?.into()),
         Command::Check => setup::check(context)?,
         Command::Reload => setup::reload(context).await?,
         Command::Explain(explain) => explain.run(context)?,

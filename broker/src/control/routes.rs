@@ -37,6 +37,7 @@ pub fn routes() -> Router<Arc<Broker>> {
         .route("/services/{name}/connect", post(start_connect))
         .route("/services/{name}/connect/finish", post(finish_connect))
         .route("/services/{name}/pins", get(pinned_tools).post(pin_tools))
+        .route("/stored", post(secret_names))
         .route("/users", get(users).post(add_user))
         .route("/users/{name}", delete(remove_user))
         .route("/agents", get(agents))
@@ -101,6 +102,14 @@ async fn finish_connect(
     finish: Json<FinishConnect>,
 ) -> Reply<SecretInfo> {
     broker.finish_connect(&user, &name, &finish).await.map(Json)
+}
+
+async fn secret_names(
+    broker: On,
+    user: By,
+    digests: Json<Vec<String>>,
+) -> Reply<std::collections::BTreeMap<String, String>> {
+    broker.secret_names(&user, &digests).map(Json)
 }
 
 async fn set_secret(broker: On, user: By, name: Path<String>, value: Bytes) -> Reply<SecretInfo> {

@@ -76,6 +76,6 @@ impl Masks {
     }
 }
 
-pub(super) fn is_unmistakable(secret: &[u8]) -> bool {
+pub fn is_unmistakable(secret: &[u8]) -> bool {
     secret.len() >= UNMISTAKABLE_BYTES
 }

@@ -16,6 +16,7 @@ mod sources;
 pub use aws::access_key_id;
 pub use github::revoke;
 pub use keyring::{Attached, Keyring};
+pub use masks::is_unmistakable;
 pub use minted::MintedToken;
 pub(crate) use remote::Remote;
 pub use secrets::{Secret, Secrets, trim_secret};

@@ -127,6 +127,17 @@ impl Secrets {
         self.state.read().current.iter().map(|(name, (_, updated))| (name.clone(), *updated)).collect()
     }
 
+    /// The names of the secrets that have these SHA-256 digests. Short secrets, which could be guessed, are
+    /// left out; masking confirms a guess at any other already.
+    pub fn names_by_digest(&self, digests: &[String]) -> BTreeMap<String, String> {
+        let state = self.state.read();
+        let long = state.current.iter().filter(|(_, (value, _))| super::is_unmistakable(&value.bytes));
+        let named = long.filter_map(|(name, (value, _))| {
+            Some((crate::random::key_digest(str::from_utf8(&value.bytes).ok()?), name.clone()))
+        });
+        named.filter(|(digest, _)| digests.contains(digest)).collect()
+    }
+
     pub fn set(&self, name: &str, value: Secret) -> Refused<Timestamp> {
         check_name("secret", name)?;
         if value.is_empty() {
@@ -155,6 +166,11 @@ impl Secrets {
         for rotation in rotations {
             drop(rotation.lock().await);
         }
+    }
+
+    /// For logging in to the parent proxy, and nothing else.
+    pub(crate) fn proxy_password(&self, name: &str) -> Option<Arc<Secret>> {
+        self.value(name).ok().map(|value| value.bytes)
     }
 
     pub(super) fn value(&self, name: &str) -> Refused<Value> {

@@ -38,6 +38,7 @@ pub fn router(broker: &Arc<Broker>) -> Router {
         .route("/oauth/introspect", post(oauth::introspect))
         .route("/v1/self", get(own))
         .route("/v1/approvals/{id}", get(approval))
+        .merge(super::launchers::router())
         .layer(DefaultBodyLimit::max(API_BODY_BYTES))
         .layer(map_response(as_problem))
         .with_state(broker.clone())

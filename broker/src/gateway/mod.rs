@@ -5,6 +5,7 @@ mod ask;
 mod authenticate;
 mod body;
 mod ca;
+mod launchers;
 mod local;
 mod oauth;
 mod outcome;
@@ -17,6 +18,7 @@ mod reply;
 mod sdk_headers;
 mod trail;
 mod tunnel;
+mod uninspected;
 
 use std::sync::Arc;
 
@@ -26,6 +28,7 @@ use http::{Method, Request, Version};
 use hyper::body::Incoming;
 
 pub use self::ca::Ca;
+pub use self::launchers::sandbox_settings;
 pub use self::outgoing::Outgoing;
 pub use self::permit::Permit;
 use crate::broker::Broker;

@@ -40,7 +40,7 @@ pub struct Tunnel {
 
 pub async fn open(broker: Arc<Broker>, seat: Arc<Seat>, request: Request<Incoming>) -> Response {
     let mut trail = Trail::new(&broker, &seat, &Method::CONNECT);
-    start(request, &mut trail).map_or_else(
+    start(request, &mut trail).await.map_or_else(
         |refusal| {
             trail.refuse(&refusal);
             refusal.into_proxy_response()
@@ -49,7 +49,7 @@ pub async fn open(broker: Arc<Broker>, seat: Arc<Seat>, request: Request<Incomin
     )
 }
 
-fn start(request: Request<Incoming>, trail: &mut Trail<'_>) -> Refused<()> {
+async fn start(request: Request<Incoming>, trail: &mut Trail<'_>) -> Refused<()> {
     let (broker, seat) = (trail.broker.clone(), trail.seat.clone());
     let authority = authority(request.uri(), Scheme::Https.default_port());
     trail.aim_at(authority.as_ref().ok());
@@ -62,6 +62,9 @@ fn start(request: Request<Incoming>, trail: &mut Trail<'_>) -> Refused<()> {
         let held = policy.token_endpoints(&authority).find(|(service, _)| policy.holds_any(&chain, service));
         held.map(|(_, endpoint)| endpoint.origin.scheme).ok_or(denial)
     })?;
+    if trail.config.policy.is_uninspected(&authority) {
+        return Box::pin(super::uninspected::open(&node, Origin { scheme, authority }, request, trail)).await;
+    }
     let (stop, stopped) = AbortHandle::new_pair();
     let flight = node.enter(Work::Tunnel, stop)?;
     let details = json!({ "detail": authority.to_string(), "peer": seat.peer });

@@ -12,13 +12,16 @@ use tokio::time::timeout;
 use super::address::{AddressClass, classify, destination};
 use super::error::UpstreamError;
 use super::network::{Io, Network, SystemNetwork};
+use super::parent::{self, Parent};
 
 /// How long an address has to itself before the next is tried beside it, as RFC 8305 advises.
 const HEAD_START: Duration = Duration::from_millis(250);
+const LOOK_UP_BEHIND_PROXY: Duration = Duration::from_secs(2);
 
 pub struct Dialler {
     own_listeners: Vec<SocketAddr>,
     network: Arc<dyn Network>,
+    parent: Option<Parent>,
 }
 
 impl Dialler {
@@ -27,11 +30,43 @@ impl Dialler {
     }
 
     pub fn with_network(own_listeners: Vec<SocketAddr>, network: Arc<dyn Network>) -> Arc<Self> {
-        Arc::new(Self { own_listeners, network })
+        Self::with_parent(None, own_listeners, network)
     }
 
-    /// Connects to the first of the target's permitted addresses that answers. The caller sets the time limit.
+    pub fn behind(parent: Option<Parent>, own_listeners: Vec<SocketAddr>) -> Arc<Self> {
+        Self::with_parent(parent, own_listeners, Arc::new(SystemNetwork))
+    }
+
+    pub fn with_parent(
+        parent: Option<Parent>,
+        own_listeners: Vec<SocketAddr>,
+        network: Arc<dyn Network>,
+    ) -> Arc<Self> {
+        Arc::new(Self { own_listeners, network, parent })
+    }
+
+    /// Connects to the target, through the parent proxy if there is one. The caller sets the time limit.
     pub async fn dial(&self, target: &Authority, allow_internal: bool) -> Result<Box<dyn Io>, UpstreamError> {
+        let Some(parent) = self.parent.as_ref().filter(|parent| !parent.settings.is_direct(&target.host))
+        else {
+            return self.dial_directly(target, allow_internal).await;
+        };
+        // The proxy picks the address, so none may be forbidden. Often only the proxy can resolve the name.
+        let known = timeout(LOOK_UP_BEHIND_PROXY, self.resolve(target)).await.into_iter().flatten().flatten();
+        for ip in known {
+            let address = SocketAddr::new(ip.to_canonical(), target.port);
+            self.check(address, allow_internal).map_err(UpstreamError::AddressNotAllowed)?;
+        }
+        let proxy = self.dial_directly(&parent.settings.address, true).await;
+        parent.tunnel(proxy.map_err(|error| parent::unreachable(&format!("failed: {error}")))?, target).await
+    }
+
+    /// Connects to the first of the target's permitted addresses that answers.
+    async fn dial_directly(
+        &self,
+        target: &Authority,
+        allow_internal: bool,
+    ) -> Result<Box<dyn Io>, UpstreamError> {
         let mut failure = UpstreamError::Unreachable("its name has no address".into());
         let mut permitted = Vec::new();
         for ip in self.resolve(target).await? {

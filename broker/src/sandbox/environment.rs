@@ -6,12 +6,13 @@ use url::Url;
 use super::TrustFiles;
 
 const PROXY: [&str; 5] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "CARGO_HTTP_PROXY"];
-const REPLACE_ROOTS: [&str; 7] = [
+const REPLACE_ROOTS: [&str; 8] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
+    "npm_config_cafile",
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
 ];
@@ -85,4 +86,13 @@ fn java_options(proxy_url: &str, direct: &[&str], trust: &TrustFiles) -> String 
         }
     }
     options.join(" ")
+}
+
+/// The variables as lines for a POSIX shell.
+pub fn exports(variables: &[(String, String)]) -> String {
+    variables.iter().map(|(name, value)| format!("export {name}={}\n", shell_quoted(value))).collect()
+}
+
+pub fn shell_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -40,6 +40,9 @@ pub(super) fn load(
     if let Some(depth) = table.max_depth.as_ref().filter(|depth| *depth.get_ref() > MAX_DEPTH) {
         report.error(depth, Fault::new(format!("`max_depth` is at most {MAX_DEPTH}")));
     }
+    if let Some(sandbox) = &table.sandbox {
+        report.check(sandbox, sandbox.get_ref().check());
+    }
     let mut rules = Rules::default();
     rules.present = policy.present.clone();
     for (effect, entries) in
@@ -69,6 +72,7 @@ pub(super) fn load(
         data: containment::labels(&table.data, report),
         expires: table.expires.map(|expiry| expiry.0),
         rate: table.rate,
+        sandbox: table.sandbox.map(Spanned::into_inner).unwrap_or_default(),
         require_scope: table.require_scope,
         approve_from: table.approve_from.unwrap_or(Tier::Irreversible),
         rules,

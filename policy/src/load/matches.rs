@@ -66,6 +66,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Match>, Fault> {
             routes.collect()
         }
         ["git", ..] => invalid("git /{owner}/{repo} fetch"),
+        [super::tunnel::TUNNEL] => Ok(vec![one(Method::CONNECT, "/", Target::new(Protocol::Http, ""))?]),
         [methods, path] => {
             methods.split('|').map(|name| one(method(name)?, path, Target::new(Protocol::Http, ""))).collect()
         }

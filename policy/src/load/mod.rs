@@ -10,6 +10,7 @@ mod operation;
 mod secrets;
 mod service;
 mod test;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use aws_lc_rs::digest::{Context, SHA256};
 use toml::Spanned;
 
+pub(crate) use self::service::check_variable;
 use crate::grant::is_name;
 use crate::problem::Fault;
 use crate::settings::{File, Period};

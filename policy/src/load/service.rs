@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use super::{Report, containment, mounts, operation};
+use super::{Report, containment, mounts, operation, tunnel};
 use crate::mount::Mount;
 use crate::preset::{self, Preset};
 use crate::problem::Fault;
@@ -29,6 +29,7 @@ pub(super) fn load(
     table.hold = table.hold.or(stated_hold.filter(|_| table.preset.is_some()));
     complete(policy, name, &mut table, report);
     let is_local = crate::local::complete(name, &mut table);
+    report.check(name, tunnel::complete(name, &mut table));
     let mounts = mounts::load(index, name, &table, report);
     let protected_refs = protected_refs(&table, report);
     let port = mounts.first().map_or(443, |mount| mount.get_ref().port);
@@ -39,6 +40,7 @@ pub(super) fn load(
     let credential =
         table.credential.as_ref().and_then(|keys| report.check(keys, credential(keys.get_ref().clone())));
     for mount in &mounts {
+        report.check(mount, tunnel::check_mount(policy, mount.get_ref(), table.uninspected));
         if let Some(name) = &table.client_certificate {
             report.check(name, check_client_certificate(name.get_ref(), mount.get_ref()));
         }
@@ -78,6 +80,7 @@ pub(super) fn load(
         private: table.private,
         reason: table.reason,
         trace_context: table.trace_context,
+        uninspected: table.uninspected,
         ca_file: table.ca_file,
         client_certificate: table.client_certificate.map(Spanned::into_inner),
         credential,
@@ -179,7 +182,7 @@ fn check_client_certificate(name: &str, mount: &Mount) -> Result<(), Fault> {
     crate::settings::check_secret_name("client_certificate", name)
 }
 
-fn check_variable(name: &str) -> Result<(), Fault> {
+pub(crate) fn check_variable(name: &str) -> Result<(), Fault> {
     let is_valid = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if is_valid {

@@ -29,6 +29,7 @@ pub(crate) struct AgentTable {
     pub data: Vec<Spanned<String>>,
     pub expires: Option<Expiry>,
     pub rate: Option<Rate>,
+    pub sandbox: Option<Spanned<super::Sandbox>>,
 }
 
 /// A grant, or a table with a grant and more.

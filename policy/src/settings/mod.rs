@@ -9,6 +9,7 @@ mod credential;
 mod endpoint;
 mod identity;
 mod notify;
+mod sandbox;
 mod server;
 mod service;
 mod source;
@@ -32,6 +33,7 @@ pub use credential::{Aws, ClientAuth, Credential, GithubApp, Google, OauthClient
 pub use endpoint::Endpoint;
 pub(crate) use identity::IdentityTable;
 pub(crate) use notify::{ChannelTable, ChannelType, SecretName};
+pub use sandbox::{ParentProxy, Sandbox};
 pub use server::{Server, Tls};
 pub(crate) use service::{Matches, OperationTable, ServiceTable};
 pub(crate) use source::SourceTable;

@@ -21,6 +21,7 @@ pub struct Server {
     pub console_url: Option<Url>,
     /// The URL of Redis, for a cluster.
     pub store: Option<String>,
+    pub parent_proxy: Option<super::ParentProxy>,
 }
 
 /// Paths as written: relative to the policy file.
@@ -40,6 +41,7 @@ impl Default for Server {
             external_tls: false,
             console_url: None,
             store: None,
+            parent_proxy: None,
         }
     }
 }

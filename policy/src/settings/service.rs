@@ -26,6 +26,7 @@ pub(crate) struct ServiceTable {
     pub private: bool,
     pub reason: Option<String>,
     pub trace_context: bool,
+    pub uninspected: bool,
     pub ca_file: Option<PathBuf>,
     pub credential: Option<Spanned<toml::Table>>,
     pub client_certificate: Option<Spanned<String>>,

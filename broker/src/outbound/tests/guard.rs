@@ -135,3 +135,29 @@ async fn every_kind_of_call_passes_the_guard() {
         assert!(network.dialled.lock().is_empty());
     }
 }
+
+#[tokio::test]
+async fn the_guard_holds_behind_a_parent_proxy() {
+    let policy =
+        "version = 1\n[server.parent_proxy]\nurl = \"http://10.0.0.9:3128\"\ndirect = [\"*.corp.test\"]";
+    let settings = keyleash_policy::Policy::parse(policy).unwrap().server().parent_proxy.clone().unwrap();
+    for (host, answer, dialled) in [
+        ("api.test", &["11.0.0.1"][..], &["10.0.0.9:3128"][..]),
+        ("api.test", &[], &["10.0.0.9:3128"]),
+        ("api.test", &["11.0.0.1", "169.254.169.254"], &[]),
+        ("10.0.0.1", &[], &[]),
+        ("api.corp.test", &["11.0.0.1"], &["11.0.0.1:443"]),
+        ("notcorp.test", &["11.0.0.1"], &["10.0.0.9:3128"]),
+    ] {
+        let (_, network) = recording(&[answer]);
+        let dialler =
+            Dialler::with_parent(Some(Parent::new(settings.clone(), |_| None)), Vec::new(), network.clone());
+        let refused = dialler.dial(&Authority::parse(host, 443).unwrap(), false).await.err();
+        assert_eq!(
+            matches!(refused, Some(UpstreamError::AddressNotAllowed(_))),
+            dialled.is_empty(),
+            "{host}"
+        );
+        assert_eq!(*network.dialled.lock(), dialled, "{host}");
+    }
+}

@@ -43,6 +43,14 @@ impl ConsoleClient {
         self.get("/v1/secrets").await
     }
 
+    /// The names of the stored secrets that have these SHA-256 digests, by digest.
+    pub async fn secret_names(
+        &self,
+        digests: &[String],
+    ) -> Result<std::collections::BTreeMap<String, String>, Error> {
+        self.post("/v1/stored", &digests).await
+    }
+
     pub async fn set_secret(&self, name: &str, value: Vec<u8>) -> Result<SecretInfo, Error> {
         let call = self.call(Method::PUT, &format!("/v1/secrets/{}", segment(name)));
         call.body("application/octet-stream", Ok(value)).reply().await

@@ -13,7 +13,7 @@ use tower::ServiceExt;
 use super::transport::{HttpClient, Transport, malformed, segment};
 use super::{Error, Identity};
 use crate::oauth::{ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, TOKEN_EXCHANGE};
-use crate::{ApprovalStatus, SelfInfo, TokenOptions, TokenReply};
+use crate::{ApprovalStatus, Port, RefusedCall, SelfInfo, TokenOptions, TokenReply};
 
 #[derive(Clone)]
 pub struct GatewayClient {
@@ -120,6 +120,21 @@ impl GatewayClient {
     pub async fn ca_pem(&self) -> Result<String, Error> {
         String::from_utf8(self.transport.call(Method::GET, "/ca.pem").bytes().await?.into())
             .map_err(malformed)
+    }
+
+    /// Puts a port of the sandbox on record, or is refused it.
+    pub async fn open_port(&self, token: &str, port: &Port) -> Result<(), Error> {
+        self.post("/v1/self/ports", token, port).await
+    }
+
+    /// The last calls that were refused, oldest first.
+    pub async fn refusals(&self, token: &str) -> Result<Vec<RefusedCall>, Error> {
+        self.transport.call(Method::GET, "/v1/self/refusals").bearer(token).reply().await
+    }
+
+    /// Those of the SHA-256 digests, in hex, that are of stored secrets.
+    pub async fn stored_secrets(&self, token: &str, digests: &[String]) -> Result<Vec<String>, Error> {
+        self.post("/v1/self/stored", token, &digests).await
     }
 
     /// Any other JSON call under `/v1/`.

@@ -10,6 +10,7 @@ mod kill;
 mod notify;
 pub mod oauth;
 mod problem;
+mod sandbox;
 mod task;
 
 pub use admin::*;
@@ -22,4 +23,5 @@ pub use kill::*;
 pub use notify::*;
 pub use oauth::{TokenOptions, TokenReply};
 pub use problem::*;
+pub use sandbox::*;
 pub use task::*;

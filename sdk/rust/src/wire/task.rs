@@ -103,6 +103,8 @@ pub struct SelfInfo {
     /// The task ends then, whatever is renewed.
     pub deadline: Timestamp,
     pub services: Vec<ServiceInfo>,
+    #[serde(default)]
+    pub sandbox: crate::SandboxSettings,
 }
 
 /// What a client needs to know to call a service.
@@ -111,6 +113,9 @@ pub struct ServiceInfo {
     pub name: String,
     /// As `scheme://host:port`.
     pub origins: Vec<String>,
+    /// Its patterns of hosts, as `scheme://*.suffix:port`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
     /// The variable in which clients look for the service's key.
     pub env: Option<String>,
     /// The value for that variable, where clients check its shape.
