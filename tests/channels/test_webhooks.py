@@ -98,10 +98,10 @@ def test_a_channel_added_later_hears_of_what_is_open_and_one_removed_hears_nothi
     keyleash.run("reject", ask(agent, 6000))
     waiting = ask(agent, 7000)
     for _ in range(2):
-        keyleash.reload(billing.policy(api) + table(receiver))
+        keyleash.reload(billing.policy(api) + table(receiver) + "[detections]\nnotify = []")
         wait_until(lambda: receiver.requests)
         settled(keyleash, delivered=1)
-    keyleash.reload(billing.policy(api))
+    keyleash.reload(billing.policy(api) + "[detections]\nnotify = []")
     wait_until(lambda: keyleash.json("notify", "list") == [])
     keyleash.run("approve", waiting)
     keyleash.stop()

@@ -97,7 +97,10 @@ def test_ordinary_work_raises_nothing_but_its_first_use(agent, keyleash, api):
     [alert] = keyleash.json("alerts")
     assert alert["detection"] == "first_use"
     found = [record["detail"] for record in keyleash.recorded(kind="detection")]
-    assert found == ["the operation billing:invoices.get", "the host billing.test"]
+    assert found == [
+        "first_use: the operation billing:invoices.get",
+        "first_use: the host billing.test",
+    ]
 
 
 def test_a_first_use_is_stopped_before_it_is_sent(keyleash, api):

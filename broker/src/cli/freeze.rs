@@ -73,7 +73,7 @@ impl ThawCommand {
 pub async fn list(context: &Context) -> anyhow::Result<()> {
     let freezes: Vec<Freeze> = context.console().await?.get("/v1/freezes").await?;
     let row = |Freeze { target, by, reason, since, until }: &Freeze| {
-        let until = until.map_or("thawed".to_owned(), local_time);
+        let until = until.map_or("a thaw".to_owned(), local_time);
         [target.to_string(), by.clone(), local_time(*since), until, reason.clone().unwrap_or_default()]
     };
     context.show(&freezes, |all| {

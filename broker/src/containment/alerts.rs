@@ -76,6 +76,7 @@ impl Broker {
         let detail: String =
             config.keyring.scrubber().mask_text(detail).chars().take(LONGEST_DETAIL).collect();
         let record = |alert_id: Option<&str>| {
+            let detail = format!("{detection}: {detail}");
             let details =
                 json!({ "detection": detection, "action": action, "alert_id": alert_id, "detail": detail });
             self.audit.try_record(subject, &details).ok();
