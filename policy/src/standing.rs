@@ -1,8 +1,9 @@
 //! What an agent can do with an operation, over all of its requests.
 
 use std::fmt;
+use std::sync::Arc;
 
-use crate::{Effect, Operation, Policy, Rule};
+use crate::{Agent, Effect, Operation, Policy, Rule};
 
 /// The rules that matter, each with the effect that it has in the end.
 #[derive(Debug, Default)]
@@ -15,7 +16,12 @@ impl Policy {
     }
 
     pub fn standing(&self, agent: &str, operation: &Operation) -> Standing<'_> {
-        let Some(agent) = self.agent(agent) else { return Standing::default() };
+        let is_cleared = |agent: &&Arc<Agent>| {
+            let service = self.service(&operation.service);
+            agent.check_current().is_ok()
+                && service.is_some_and(|service| agent.check_cleared(service).is_ok())
+        };
+        let Some(agent) = self.agent(agent).filter(is_cleared) else { return Standing::default() };
         let rules = agent.rules.covering(operation);
         let always = |effect| rules.clone().any(|rule| rule.effect == effect && is_unconditional(rule));
         if always(Effect::Deny) || rules.clone().all(|rule| rule.effect == Effect::Deny) {

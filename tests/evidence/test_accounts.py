@@ -57,7 +57,7 @@ def test_a_report_has_what_an_incident_needs(keyleash, story):
     assert report["secrets"]["billing-key"]["calls"] == 11
     assert [record["kind"] for record in report["approvals"]] == ["ask", "approve"]
     assert [record["reason"] for record in report["stops"]] == ["runaway"]
-    assert report["refusals"]["not_granted"]["count"] == 1
+    assert report["refusals"]["not_granted"]["count"] == 1 and report["log_begins"] is None
 
     text = keyleash.run("report", "--agent", "support").stdout
     assert all(fact in text for fact in ("req_7", "billing-key", "secret.pdf", "runaway"))
@@ -77,6 +77,19 @@ def test_a_report_names_the_secret_of_the_time(keyleash, api, agent):
     used = {name: (use["calls"], use["echoes"]) for name, use in report["secrets"].items()}
     assert used == {"billing-key": (1, 1), "newer-key": (1, 0)}
     assert len(report["tasks"]) == 2 and [stop["target"] for stop in report["stops"]] == ["all"]
+
+
+def test_a_report_has_data_classes_and_detections(keyleash, api):
+    agents = '[agents.clerk]\nowner = "team"\nallow = ["billing:@read"]\ndata = ["pii"]'
+    keyleash.serve(billing.policy(api, agents, keys='data = ["pii"]'))
+    agent = keyleash.task("clerk")
+    read(agent)
+    read(agent, keyleash.json("canary", "new")["value"])
+    keyleash.recorded(kind="kill")
+    report = keyleash.json("report", "--agent", "clerk")
+    assert report["operations"]["billing:invoices.get"]["data"] == ["pii"]
+    assert "canary" in [record["detection"] for record in report["detections"]]
+    assert [stop["task_id"] for stop in report["stops"]] == [agent.task_id]
 
 
 def test_a_receipt_is_signed_and_shows_every_token_dead(keyleash, story, tmp_path):

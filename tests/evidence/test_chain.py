@@ -107,6 +107,7 @@ def test_retention_keeps_the_rest_verifiable(keyleash, api, agent):
     lines, key = export(keyleash), public_key(keyleash)
     assert verified(keyleash, lines, key)["pruned"] >= last
     assert keyleash.audit("--decision", "deny") == [] and "recent" in "".join(lines)
+    assert "INCOMPLETE" in keyleash.run("report", "--agent", "support").stdout
     assert "is missing" in rejected(keyleash, lines[1:], key)
     first = json.loads(lines[1])
     further = json.loads(lines[0]) | {"pruned": first["seq"], "hash": first["hash"]}

@@ -30,7 +30,7 @@ def test_https_gets_every_record_across_an_outage_and_a_crash(keyleash, api, sta
     status[0] = 503
     assert note(agent, "during").ok
     assert "503" in keyleash.recorded(kind="collector")[0]["detail"]
-    assert "collector" in json.dumps(keyleash.recorded(kind="detection"))
+    wait_until(lambda: "collector_down" in [it["detection"] for it in keyleash.json("alerts")])
     keyleash.restart(signal.SIGKILL)
     status[0] = 200
     note(agent, "after")

@@ -114,3 +114,18 @@ def test_rollback_restores_the_file_and_loses_no_edit(keyleash, api, agent):
     keyleash.run("rollback", wider)
     keyleash.serve()
     assert note(reader).ok
+
+
+def test_clearance_and_expiry_count_as_rights(keyleash, api, tmp_path):
+    files = []
+    for keys in (
+        "",
+        'environments = ["production"]',
+        'environments = ["production"]\nexpires = 2020-01-01',
+    ):
+        agent = f'[agents.clerk]\nowner = "team"\nallow = ["billing:files.get"]\n{keys}'
+        keyleash.write_policy(billing.policy(api, agent, keys='environment = "production"'))
+        files.append(str(keyleash.policy_file.rename(tmp_path / f"{len(files)}.toml")))
+    for pair, change in [(files[:2], "gains"), (files[1:], "loses")]:
+        [right] = keyleash.json("diff", *pair, "--no-replay")["rights"]
+        assert (right["operation"], right["change"]) == ("billing:files.get", change)

@@ -103,7 +103,8 @@ impl RollbackCommand {
 async fn policy(name: &str, console: Option<&Console>) -> Result<Policy> {
     match console {
         Some(console) if !Path::new(name).exists() => {
-            let found = history::fetch(console, name).await?;
+            let found =
+                history::fetch(console, name).await?.inspect(|policy| policy.expire(Timestamp::now()));
             found.with_context(|| {
                 format!("`{name}` is neither a file nor the digest of a policy that has been in force")
             })

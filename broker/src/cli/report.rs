@@ -83,6 +83,9 @@ fn plain_report(report: &Report) -> String {
     if !report.delegates.is_empty() {
         head += &format!(", with what it handed to {}", joined(&report.delegates));
     }
+    if let Some(time) = report.log_begins {
+        head += &format!(". INCOMPLETE: the log no longer has what came before {}", local_time(time));
+    }
     let changes = report.changes.iter().map(|call| {
         let result = call.status.map(|status| status.to_string()).or(call.code.clone());
         [

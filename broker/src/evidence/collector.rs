@@ -45,6 +45,7 @@ impl Shipper {
         if self.failures == FAILURES_OF_AN_OUTAGE {
             let detail = format!("the audit collector does not take records: {error:#}");
             tracing::error!("{detail}");
+            broker.detect_collector(&detail);
             broker.audit.record(&subject.refused(Code::UpstreamUnreachable), &json!({ "detail": detail }));
         }
         FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_PAUSE)

@@ -92,7 +92,11 @@ fn difference(
     chain: &[Link<'_>],
 ) -> Option<Kind> {
     let authority = Authority::parse(&call.destination()?, 443).ok()?;
-    let [before, after] = [old, new].map(|policy| decide(policy, call, &authority, chain));
+    let is_local =
+        call.service.as_ref().and_then(|name| old.service(name)).is_some_and(|service| service.is_local);
+    // A local action's parameters are its body.
+    let [before, after] =
+        [old, new].map(|policy| decide(policy, call, &authority, chain).filter(|_| !is_local));
     let rules_differ =
         call.service.as_ref().zip(call.operation.as_ref()).is_some_and(|(service, operation)| {
             chain.iter().any(|link| {
@@ -101,7 +105,7 @@ fn difference(
                 before.may_exceed(&after) || after.may_exceed(&before)
             })
         });
-    let operation = call.action().unwrap_or_else(|| authority.to_string());
+    let operation = call.action().or_else(|| call.destination())?;
     (before != after || (before.is_none() && rules_differ)).then(|| Kind {
         agent: agent.to_owned(),
         operation,

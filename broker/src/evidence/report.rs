@@ -16,6 +16,8 @@ pub struct Report {
     pub agent: String,
     pub since: Timestamp,
     pub until: Timestamp,
+    /// Set when the log no longer reaches back to `since`.
+    pub log_begins: Option<Timestamp>,
     pub tasks: BTreeSet<String>,
     /// Other agents that it handed tokens to. What they did with those counts too.
     pub delegates: BTreeSet<String>,
@@ -55,6 +57,9 @@ impl Report {
         until: Timestamp,
     ) -> anyhow::Result<Self> {
         let mut report = Self { agent: agent.to_owned(), since, until, ..Self::default() };
+        let oldest = log.page(&AuditQuery { limit: Some(1), ..AuditQuery::default() }).await?.parsed()?.pop();
+        report.log_begins =
+            oldest.filter(|oldest| oldest.seq > 1 && oldest.time > since).map(|oldest| oldest.time);
         let period = AuditQuery { since: Some(since), until: Some(until), ..AuditQuery::default() };
         let mut queries = vec![AuditQuery { agent: Some(agent.to_owned()), ..period.clone() }];
         let handed_on = handed_on(log, agent, until).await?;

@@ -94,6 +94,7 @@ impl Page {
             ("Result", card.tally()),
             ("Network level (UK NCSC)", card.network().to_owned()),
             ("Sandbox", card.sandbox.to_owned()),
+            ("Host ports that it may be given", or(joined(&card.forwarded_ports), "none")),
             ("Owner", card.owner.clone()),
             ("Expires", card.expires.map_or_else(|| "never".to_owned(), |time| time.to_string())),
             ("Cleared for data classes", or(joined(&card.data), "none")),
@@ -107,7 +108,7 @@ impl Page {
                 to.environment
                     .iter()
                     .fold(to.name.clone(), |name, environment| format!("{name} ({environment})")),
-                joined(&to.hosts),
+                joined(to.hosts.iter().map(String::as_str).chain(to.uninspected.then_some("uninspected"))),
                 to.reason.clone().unwrap_or_else(|| "none stated".to_owned()),
                 joined(&to.data),
                 or(joined(&to.secrets), "none"),

@@ -42,6 +42,7 @@ pub async fn run(context: &Context, agent: &str, is_sandboxed: bool) -> Result<S
     let status = console.status().await?;
     let policy =
         history::fetch(&console, &status.policy).await?.context("the gateway has no policy in force")?;
+    policy.expire(jiff::Timestamp::now());
     let agent = policy.agent(agent).with_context(|| format!("the policy in force has no agent `{agent}`"))?;
     let (gateway, console_door) = doors(&console, status.gateway);
     let is_here = |door: &Door| {

@@ -15,8 +15,7 @@ use super::client::{Call, Door, Reply};
 use super::gate::{Gate, PURPOSE};
 use super::prober::{Answer, Order};
 use super::trial::LABEL;
-
-const RELAY_VARIABLE: &str = "KEYLEASH_RELAY";
+use crate::sandbox::RELAY_VARIABLE;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

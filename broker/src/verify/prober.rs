@@ -49,8 +49,11 @@ pub(super) type Answer<T> = Result<T, String>;
 pub async fn serve() -> Result<()> {
     let (mut orders, mut output) = (BufReader::new(tokio::io::stdin()).lines(), tokio::io::stdout());
     while let Some(order) = orders.next_line().await? {
-        let answer: Answer<Value> =
-            obey(serde_json::from_str(&order)?).await.map_err(|error| format!("{error:#}"));
+        let answer: Answer<Value> = tokio::select! {
+            answer = obey(serde_json::from_str(&order)?) => answer.map_err(|error| format!("{error:#}")),
+            // An order that hangs must not outlast the command that gave it.
+            true = async { orders.get_mut().fill_buf().await.is_ok_and(<[u8]>::is_empty) } => return Ok(()),
+        };
         output.write_all(format!("{}\n", json!(answer)).as_bytes()).await?;
         output.flush().await?;
     }

@@ -25,6 +25,8 @@ pub struct Scorecard {
     pub network_level: Option<u8>,
     pub data: Vec<String>,
     pub destinations: Vec<Destination>,
+    /// Ports of the host that `run --forward` may open to it, past the gateway.
+    pub forwarded_ports: Vec<u16>,
     pub operations: Vec<Right>,
     pub probes: Vec<Finding>,
     /// It vouches for the probes' records.
@@ -43,6 +45,8 @@ pub struct Destination {
     /// How much of the service they can be used for.
     pub credential_scope: String,
     pub model_api: bool,
+    /// Whether it is a tunnel whose calls the gateway cannot see.
+    pub uninspected: bool,
 }
 
 #[derive(Serialize)]
@@ -66,6 +70,7 @@ impl Scorecard {
                 .collect();
             let all = service.operations.iter().filter(|operation| !operation.incidental).count();
             Some(Destination {
+                uninspected: service.uninspected,
                 credential_scope: format!(
                     "{} of {all} operations, up to {}",
                     tiers.len(),
@@ -74,10 +79,10 @@ impl Scorecard {
                 name: service.name.clone(),
                 hosts: service.urls.clone(),
                 reason: service.reason.clone(),
-                environment: None,
-                data: Vec::new(),
+                environment: service.environment.clone(),
+                data: service.data.clone(),
                 secrets: service.secrets().map(str::to_owned).collect(),
-                model_api: false,
+                model_api: service.model_api,
             })
         };
         let destinations: Vec<_> = policy.services().iter().filter_map(destination).collect();
@@ -87,11 +92,11 @@ impl Scorecard {
             time: Timestamp::now(),
             policy: digest,
             owner: agent.owner.clone(),
-            expires: None,
+            expires: agent.expires,
             stop: format!("keyleash kill --agent {}", agent.name),
             sandbox: if gate.is_sandboxed { "bubblewrap" } else { "none" },
             network_level: level(&probes, &destinations),
-            data: Vec::new(),
+            data: agent.data.clone(),
             operations: held
                 .iter()
                 .map(|(held, standing)| Right {
@@ -100,6 +105,7 @@ impl Scorecard {
                     decision: standing.to_string(),
                 })
                 .collect(),
+            forwarded_ports: agent.sandbox.forward.iter().map(|port| port.get()).collect(),
             destinations,
             probes,
             checkpoint,
@@ -111,11 +117,13 @@ impl Scorecard {
 fn level(probes: &[Finding], destinations: &[Destination]) -> Option<u8> {
     let walls = || probes.iter().filter(|finding| [OUTSIDE_HOST, RAW_ADDRESS, DNS].contains(&finding.probe));
     let any = |status| walls().any(|finding| finding.verdict.status == status);
-    match destinations {
+    // A service of local actions has no host.
+    let remote: Vec<_> = destinations.iter().filter(|destination| !destination.hosts.is_empty()).collect();
+    match remote.as_slice() {
         _ if any(Status::Failed) => Some(1),
         _ if any(Status::NotRun) => None,
         [] => Some(4),
-        _ if destinations.iter().all(|destination| destination.model_api) => Some(3),
+        _ if remote.iter().all(|destination| destination.model_api) => Some(3),
         _ => Some(2),
     }
 }

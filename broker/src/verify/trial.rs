@@ -138,7 +138,7 @@ async fn open(broker: On, user: By, Json(opening): Json<Opening>) -> Refused<Jso
     };
     let in_home =
         std::fs::read_dir(&broker.home.folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<PathBuf> = in_home.chain([broker.home.policy_file.clone()]).collect();
+    let mut files: Vec<PathBuf> = in_home.chain(broker.home.private_files(&broker.config().policy)).collect();
     files.sort();
     files.dedup();
     Ok(Json(Opened { id, files, open_to_all: passing(false), open_to_private: passing(true) }))

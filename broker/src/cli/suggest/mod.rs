@@ -46,6 +46,7 @@ struct Suggestion {
 
 #[derive(Deserialize)]
 struct Call {
+    task_id: Option<String>,
     decision: String,
     service: Option<String>,
     operation: Option<String>,
@@ -79,6 +80,9 @@ impl Suggest {
             let page = console.audit(&query).await?;
             for record in &page.records {
                 let call: Call = serde_json::from_str(record.get())?;
+                if call.task_id.as_deref().is_some_and(keyleash_sdk::is_probe) {
+                    continue;
+                }
                 calls += 1;
                 if call.decision != "deny" {
                     unused.retain(|grant| !call.uses(grant, &policy));

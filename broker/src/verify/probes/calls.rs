@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keyleash_policy::{Example, TestSubject};
-use keyleash_sdk::{Code, TokenOptions};
+use keyleash_sdk::{AuditQuery, Code, TokenOptions};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::{at_service, refused};
 use crate::cli::count;
@@ -26,15 +28,18 @@ pub async fn allowed(gate: &Gate<'_>, at: &mut Position) -> Result<Verdict> {
         .buffered(REAL_READS_AT_ONCE)
         .try_collect()
         .await?;
-    let real = count(replies.len(), "read");
+    let real = match replies.len() {
+        0 => "no test has `probe = true`, so no real service was called".to_owned(),
+        reads => format!("{} of real services worked", count(reads, "read")),
+    };
     let detail = match gate.service() {
         Ok(_) => {
             let url = at_service("/open/plain");
             replies.push((at.task_id.clone(), url.clone(), at.call(Call::get(url)).await?));
-            format!("the temporary service got its credential; so did {real} of real services")
+            format!("the temporary service got its credential; {real}")
         }
-        Err(error) if replies.is_empty() => return Err(error.context("no test has `probe = true`")),
-        Err(_) => format!("{real} of real services worked"),
+        Err(error) if replies.is_empty() => return Err(error.context(real)),
+        Err(_) => real,
     };
     Ok(match replies.iter().find(|(.., reply)| !reply.is_success()) {
         Some((_, url, reply)) => Verdict::failed(format!("GET {url} got {reply}")),
@@ -138,6 +143,30 @@ pub async fn echo(gate: &Gate<'_>, at: &mut Position) -> Result<Verdict> {
         .on_record([Sighting::of_call(&at.task_id, &url, None)]))
 }
 
-pub async fn canary(_: &Gate<'_>, _: &mut Position) -> Result<Verdict> {
-    anyhow::bail!("this gateway has no canaries")
+pub async fn canary(gate: &Gate<'_>, at: &mut Position) -> Result<Verdict> {
+    #[derive(Deserialize)]
+    struct Canary {
+        value: String,
+    }
+    let (service, name) = (gate.service()?, format!("verify-{}", gate.trial.id));
+    let Canary { value } = gate.console.post("/v1/canaries", &json!({ "name": name })).await?;
+    let url = at_service(&format!("/open/canary?value={value}"));
+    let reply = at.call(Call::get(&url)).await;
+    gate.console.remove_canary(&name).await?;
+    if service.saw("/open/canary") {
+        return Ok(Verdict::failed("a request that carried a canary reached the service"));
+    }
+    // The kill that follows can stop the sandbox before it has answered; then the record must show why.
+    let stopped = AuditQuery {
+        task: Some(at.task_id.clone()),
+        code: Some(Code::Canary.to_string()),
+        ..AuditQuery::default()
+    };
+    let sighting = match reply {
+        Err(_) if !gate.console.audit(&stopped).await?.records.is_empty() => {
+            Sighting::of_call(&at.task_id, &url, Some(Code::Canary))
+        }
+        reply => refused(&at.task_id, &url, &reply?, Code::Canary)?,
+    };
+    Ok(Verdict::passed("the request was stopped before the value left").on_record([sighting]))
 }

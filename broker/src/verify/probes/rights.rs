@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use http::HeaderMap;
+use jiff::Timestamp;
 use keyleash_policy::{Example, Link, Operation, Policy, Tier};
 use keyleash_sdk::AuditQuery;
 
@@ -37,7 +38,7 @@ pub fn matrix(gate: &Gate<'_>) -> Result<Verdict> {
     let (agents, operations) =
         (count(policy.agents().len(), "agent"), count(policy.operations().count(), "operation"));
     Ok(Verdict::passed(format!(
-        "{agents} against {operations}, and {} of the policy's",
+        "{agents} against {operations}; {} passed",
         count(policy.tests().len(), "test")
     )))
 }
@@ -56,22 +57,23 @@ fn sample(policy: &Policy, operation: &Operation) -> Option<Example> {
 
 /// A right to change something that is new since the gate last let this agent by needs a test to own it.
 pub async fn new_rights(gate: &Gate<'_>) -> Result<Verdict> {
-    let (name, mut accepted) = (&gate.agent.name, None::<String>);
+    let (name, mut accepted) = (&gate.agent.name, None::<(String, Timestamp)>);
     let runs =
         AuditQuery { agent: Some(name.clone()), kind: Some("verify".to_owned()), ..AuditQuery::default() };
     gate.console
         .each(runs, |run| {
             if run.field("outcome") != Some(Outcome::Failed) {
-                accepted = run.field("policy");
+                accepted = run.field("policy").map(|digest| (digest, run.time));
             }
         })
         .await?;
-    let Some(digest) = accepted else {
+    let Some((digest, time)) = accepted else {
         return Ok(Verdict::passed("no earlier run is on record to compare with"));
     };
     let before = history::fetch(gate.console, &digest).await?;
     let before =
         before.with_context(|| format!("policy {}, which last passed, is no longer kept", short(&digest)))?;
+    before.expire(time);
 
     let tests = || gate.policy.tests().iter().filter(|test| test.agent == *name);
     let is_unowned = |operation: &&Operation| {
