@@ -16,6 +16,7 @@ pub mod identities;
 pub mod limits;
 pub mod listen;
 pub mod notify;
+pub mod openapi;
 pub mod outbound;
 pub mod process;
 pub mod random;

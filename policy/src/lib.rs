@@ -36,8 +36,10 @@ mod problem;
 mod protocol;
 mod reading;
 mod route;
+mod schema;
 mod service;
 pub mod settings;
+mod spanned;
 mod standing;
 mod summary;
 #[cfg(test)]
@@ -69,6 +71,7 @@ pub use policy::Policy;
 pub use preset::{PRESETS, Preset};
 pub use problem::{Problem, Problems};
 pub use protocol::{Protocol, git, mcp};
+pub use schema::json_schema;
 pub use service::{Operation, Service, Tier};
 pub use settings::{Credential, Rate, Server, Tls, parse_duration};
 pub use standing::Standing;

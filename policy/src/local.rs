@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
-use toml::Spanned;
 
 use crate::denial::brief;
 use crate::settings::{Matches, ServiceTable};
+use crate::spanned::Spanned;
 use crate::{Authority, Denial, Host, Origin, Policy, Scheme};
 
 /// At the gateway, `service:operation` follows.

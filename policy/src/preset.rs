@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use toml::Spanned;
 
 use crate::problem::Fault;
 use crate::settings::{OperationTable, ServiceTable};
+use crate::spanned::Spanned;
 use crate::{Origin, Tier};
 
 #[derive(Debug, Clone, Copy)]

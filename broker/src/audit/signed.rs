@@ -5,24 +5,30 @@ use std::str::FromStr;
 
 use anyhow::{Context, ensure};
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::chain::Head;
 use super::passkeys::Passkeys;
 
 /// The public half of the log's Ed25519 key. As text it is hex.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct PublicKey(#[serde(with = "as_hex")] Vec<u8>);
+pub struct PublicKey(
+    #[serde(with = "as_hex")]
+    #[schemars(with = "String")]
+    Vec<u8>,
+);
 
 /// Vouches for one record, and so for all before it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Checkpoint {
     #[serde(rename = "checkpoint")]
     pub seq: u64,
     pub hash: String,
     #[serde(with = "as_hex")]
+    #[schemars(with = "String")]
     pub signature: Vec<u8>,
 }
 

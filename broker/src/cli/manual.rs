@@ -1,13 +1,15 @@
-//! Shell completions and man pages, made from the command line's own definition.
+//! What Keyleash says of itself, made from its own definitions: completions, man pages and schemas.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory};
+use clap::{Args, CommandFactory, ValueEnum};
 use clap_complete::Shell;
 
 use super::Cli;
+use super::output::say;
+use crate::{control, gateway};
 
 #[derive(Args)]
 pub struct Completions {
@@ -19,6 +21,32 @@ pub struct Man {
     /// Write a page for every command into this folder
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Schema {
+    of: Described,
+}
+
+#[derive(Clone, ValueEnum)]
+enum Described {
+    /// The policy file's JSON Schema
+    Policy,
+    /// The gateway's OpenAPI description
+    Gateway,
+    /// The control API's OpenAPI description
+    Console,
+}
+
+impl Schema {
+    pub fn run(self) -> Result<()> {
+        let json = match self.of {
+            Described::Policy => serde_json::to_string_pretty(&*control::POLICY_SCHEMA),
+            Described::Gateway => serde_json::to_string_pretty(&*gateway::DESCRIPTION),
+            Described::Console => serde_json::to_string_pretty(&*control::DESCRIPTION),
+        };
+        Ok(say(json?)?)
+    }
 }
 
 impl Completions {

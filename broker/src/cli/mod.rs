@@ -171,6 +171,8 @@ enum Command {
     Completions(manual::Completions),
     /// Print the man page
     Man(manual::Man),
+    /// Print the policy file's JSON Schema, or an API's OpenAPI description
+    Schema(manual::Schema),
 }
 
 pub fn main() -> ExitCode {
@@ -248,6 +250,7 @@ async fn dispatch(command: Command, context: &Context) -> anyhow::Result<ExitCod
         Command::Audit(audit) => audit.run(context).await?,
         Command::Completions(completions) => completions.run()?,
         Command::Man(man) => man.run()?,
+        Command::Schema(schema) => schema.run()?,
         Command::Trace(trace) => trace.run(context).await?,
         Command::Report(report) => report.run(context).await?,
         Command::Receipt(receipt) => receipt.run(context).await?,

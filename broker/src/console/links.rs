@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::routing::post;
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json};
 use keyleash_approval_ui::{ENROLL_PATH, SIGN_IN_LINK_PATH};
 use keyleash_sdk::{Link, Role, User};
 use serde_json::json;
@@ -13,12 +12,15 @@ use super::accounts::{Invitation, SignInLink};
 use crate::audit::Subject;
 use crate::broker::Broker;
 use crate::identities::require_any;
+use crate::openapi::{Api, post};
 use crate::refusal::{Refusal, Refused};
 
 type On = State<Arc<Broker>>;
 
-pub fn routes() -> Router<Arc<Broker>> {
-    Router::new().route("/sign-in-link", post(sign_in)).route("/users/{name}/enroll", post(enroll))
+pub fn routes() -> Api {
+    Api::new()
+        .route("/sign-in-link", post(sign_in, "Make a link into the console"))
+        .route("/users/{name}/enroll", post(enroll, "Make a link to enrol a passkey"))
 }
 
 async fn sign_in(broker: On, user: Extension<User>) -> Json<Link> {

@@ -2,13 +2,12 @@
 
 mod routes;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use http::header::{AUTHORIZATION, CACHE_CONTROL};
 use http::{HeaderValue, StatusCode};
 use keyleash_sdk::Code;
@@ -18,23 +17,44 @@ use crate::audit::Subject;
 use crate::broker::Broker;
 use crate::limits::API_BODY_BYTES;
 use crate::listen::{Seat, as_problem, bearer};
+use crate::openapi::{Api, Document, get};
 use crate::refusal::Refusal;
 use crate::telemetry;
 
+pub static DESCRIPTION: LazyLock<Document> = LazyLock::new(|| {
+    let about = "For people and their scripts. Each call needs a user's key, and most a role.";
+    api(|router| router).describe("Keyleash control API", about)
+});
+
+pub static POLICY_SCHEMA: LazyLock<serde_json::Value> =
+    LazyLock::new(|| keyleash_policy::json_schema().to_value());
+
 pub fn router(broker: &Arc<Broker>) -> Router {
+    let guard = |router: Router<Arc<Broker>>| {
+        router
+            .fallback(async || StatusCode::NOT_FOUND)
+            .layer(from_fn_with_state(broker.clone(), sign_in))
+            .layer(DefaultBodyLimit::max(API_BODY_BYTES))
+            .layer(map_response(as_problem))
+    };
+    api(guard).into_router().with_state(broker.clone())
+}
+
+fn api(guard: impl FnOnce(Router<Arc<Broker>>) -> Router<Arc<Broker>>) -> Api {
     let api = routes::routes()
         .merge(crate::console::routes())
         .merge(crate::evidence::routes())
         .merge(crate::verify::trial::routes())
-        .layer(from_fn_with_state(broker.clone(), sign_in))
-        .layer(DefaultBodyLimit::max(API_BODY_BYTES))
-        .layer(map_response(as_problem));
-    Router::new()
-        .route("/healthz", get(telemetry::alive))
-        .route("/readyz", get(telemetry::ready))
-        .route("/metrics", get(telemetry::scrape))
+        .each(|operation| operation.security(&["user"]))
+        .wrap(guard);
+    Api::new()
+        .route("/metrics", get(telemetry::scrape, "Prometheus metrics, for a user's key or the metrics key"))
+        .each(|operation| operation.security(&["user"]))
+        .route("/healthz", get(telemetry::alive, "Whether the process runs"))
+        .route("/readyz", get(telemetry::ready, "Whether calls would be served"))
+        .route("/openapi.json", get(async || Json(&*DESCRIPTION), "This description"))
+        .route("/policy.schema.json", get(async || Json(&*POLICY_SCHEMA), "The policy file's JSON Schema"))
         .nest("/v1", api)
-        .with_state(broker.clone())
 }
 
 /// Gives every route its user, and records whoever is turned away.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
-use axum::routing::{delete, get, post, put};
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json};
 use keyleash_sdk::{
     AgentInfo, AgentKey, Answer, Approval, ApprovalQuery, AuditPage, AuditQuery, AuditVerified,
     ChannelStatus, ChannelTest, ConsentPage, FinishConnect, Kill, KillReceipt, NewUser, NodeInfo, Reloaded,
@@ -19,6 +18,7 @@ use crate::gateway::protocols::Fingerprints;
 use crate::identities::require_any;
 use crate::listen::Seat;
 use crate::notify;
+use crate::openapi::{Api, delete, get, post, put};
 use crate::refusal::Refused;
 
 type On = State<Arc<Broker>>;
@@ -26,38 +26,40 @@ type By = Extension<User>;
 type Via = Extension<Arc<Seat>>;
 type Reply<T> = Refused<Json<T>>;
 
-pub fn routes() -> Router<Arc<Broker>> {
-    Router::new()
-        .route("/status", get(status))
-        .route("/reload", post(reload))
-        .route("/nodes", get(nodes))
-        .route("/rotate", post(rotate))
-        .route("/secrets", get(secrets))
-        .route("/secrets/{name}", put(set_secret).delete(remove_secret))
-        .route("/services/{name}/connect", post(start_connect))
-        .route("/services/{name}/connect/finish", post(finish_connect))
-        .route("/services/{name}/pins", get(pinned_tools).post(pin_tools))
-        .route("/stored", post(secret_names))
-        .route("/users", get(users).post(add_user))
-        .route("/users/{name}", delete(remove_user))
-        .route("/agents", get(agents))
-        .route("/agents/{name}/key", post(agent_key))
-        .route("/tasks", get(tasks).post(start_task))
-        .route("/tasks/{id}", delete(end_task))
-        .route("/tasks/{id}/renew", post(renew_task))
-        .route("/approvals", get(approvals))
-        .route("/approvals/pending", get(pending_ids))
-        .route("/approvals/{id}", get(approval))
-        .route("/approvals/{id}/approve", post(answer::<true>))
-        .route("/approvals/{id}/reject", post(answer::<false>))
-        .route("/channels", get(channels))
-        .route("/channels/test", post(test_channels))
-        .route("/kill", post(kill))
-        .route("/revive", post(revive))
-        .route("/audit", get(audit))
-        .route("/audit/verify", get(verify_audit))
+pub fn routes() -> Api {
+    Api::new()
+        .route("/status", get(status, "The version, addresses and policy in force"))
+        .route("/reload", post(reload, "Put the policy file in force"))
+        .route("/nodes", get(nodes, "List the cluster's nodes"))
+        .route("/rotate", post(rotate, "Replace one of the gateway's own keys"))
+        .route("/secrets", get(secrets, "List the secrets' names"))
+        .route("/secrets/{name}", put(set_secret, "Store a secret").delete(remove_secret, "Remove a secret"))
+        .route("/services/{name}/connect", post(start_connect, "Begin a person's consent to a service"))
+        .route("/services/{name}/connect/finish", post(finish_connect, "Finish that consent"))
+        .route(
+            "/services/{name}/pins",
+            get(pinned_tools, "An MCP server's pinned tools").post(pin_tools, "Pin an MCP server's tools"),
+        )
+        .route("/stored", post(secret_names, "Name the stored secrets that have these digests"))
+        .route("/users", get(users, "List users").post(add_user, "Add a user"))
+        .route("/users/{name}", delete(remove_user, "Remove a user"))
+        .route("/agents", get(agents, "List agents"))
+        .route("/agents/{name}/key", post(agent_key, "Issue a client secret"))
+        .route("/tasks", get(tasks, "List tasks").post(start_task, "Start a task"))
+        .route("/tasks/{id}", delete(end_task, "End a task"))
+        .route("/tasks/{id}/renew", post(renew_task, "Renew a task's root"))
+        .route("/approvals", get(approvals, "List approvals"))
+        .route("/approvals/pending", get(pending_ids, "List the ids of pending approvals"))
+        .route("/approvals/{id}", get(approval, "Show an approval"))
+        .route("/approvals/{id}/approve", post(answer::<true>, "Let a held call run once"))
+        .route("/approvals/{id}/reject", post(answer::<false>, "Refuse a held call"))
+        .route("/channels", get(channels, "How each channel is doing"))
+        .route("/channels/test", post(test_channels, "Send a test message"))
+        .route("/kill", post(kill, "End tokens with all below them"))
+        .route("/revive", post(revive, "Let a killed agent start tasks"))
+        .route("/audit", get(audit, "Read the audit log"))
+        .route("/audit/verify", get(verify_audit, "Check the log's chain"))
         .merge(crate::containment::routes())
-        .fallback(async || http::StatusCode::NOT_FOUND)
 }
 
 async fn status(broker: On) -> Json<Status> {

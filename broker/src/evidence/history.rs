@@ -6,7 +6,9 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use jiff::Timestamp;
 use keyleash_policy::Policy;
+use keyleash_sdk::Rfc3339;
 use keyleash_sdk::{Code, ConsoleClient, Reloaded, Role, User};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -23,17 +25,18 @@ const SHORTEST_PREFIX: usize = 4;
 /// By digest.
 pub struct History(Table<Version>);
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Version {
     pub digest: String,
     /// When it last came into force.
+    #[schemars(with = "Rfc3339")]
     pub since: Timestamp,
     /// Left out of lists.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub source: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Rollback {
     pub digest: String,
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use jiff::Timestamp;
 use keyleash_sdk::{AuditQuery, AuditRecord, Code};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,7 +15,7 @@ use crate::audit::{Checkpoint, PublicKey};
 use crate::broker::Broker;
 use crate::refusal::{Refusal, Refused};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignedReceipt {
     /// Left unparsed, so that the signature covers fields that a reader does not know.

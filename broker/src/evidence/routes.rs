@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
-use axum::response::IntoResponse;
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json};
 use http::header::CONTENT_TYPE;
 use keyleash_sdk::{Reloaded, Role, User};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::history::{Rollback, Version};
@@ -15,6 +14,7 @@ use super::receipt::SignedReceipt;
 use crate::audit::{Checkpoint, PublicKey};
 use crate::broker::Broker;
 use crate::identities::require_any;
+use crate::openapi::{Api, Headed, get, post};
 use crate::refusal::Refused;
 
 type On = State<Arc<Broker>>;
@@ -23,15 +23,15 @@ type Reply<T> = Refused<Json<T>>;
 
 const READERS_OF_POLICIES: &[Role] = &[Role::Admin, Role::Security];
 
-pub fn routes() -> Router<Arc<Broker>> {
-    Router::new()
-        .route("/audit/key", get(key))
-        .route("/audit/checkpoint", get(checkpoint))
-        .route("/audit/export", get(export))
-        .route("/tasks/{id}/receipt", get(receipt))
-        .route("/policies", get(policies))
-        .route("/policies/{digest}", get(policy))
-        .route("/rollback", post(rollback))
+pub fn routes() -> Api {
+    Api::new()
+        .route("/audit/key", get(key, "The key that signs the log"))
+        .route("/audit/checkpoint", get(checkpoint, "The log's signed head"))
+        .route("/audit/export", get(export, "A stretch of the log, a record a line"))
+        .route("/tasks/{id}/receipt", get(receipt, "A task's signed receipt"))
+        .route("/policies", get(policies, "List the policies that were in force"))
+        .route("/policies/{digest}", get(policy, "Show one of them"))
+        .route("/rollback", post(rollback, "Put an earlier policy in force"))
 }
 
 async fn key(broker: On) -> Json<PublicKey> {
@@ -43,14 +43,14 @@ async fn checkpoint(broker: On, user: By) -> Reply<Checkpoint> {
     broker.audit.checkpoint().await.map(Json)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct After {
     #[serde(default)]
     after: u64,
 }
 
-async fn export(broker: On, user: By, query: Query<After>) -> Refused<impl IntoResponse> {
+async fn export(broker: On, user: By, query: Query<After>) -> Refused<Headed<Vec<u8>>> {
     require_any(&user, &[Role::Security])?;
     let lines = broker.audit.export(query.after).await?.map(|stretch| stretch.lines);
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], lines.unwrap_or_default()))

@@ -1,16 +1,15 @@
 //! What the gateway answers itself.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query, State};
 use axum::middleware::map_response;
-use axum::response::IntoResponse;
-use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use keyleash_sdk::{ApprovalStatus, SelfInfo};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -20,28 +19,51 @@ use crate::audit::Subject;
 use crate::broker::Broker;
 use crate::limits::{API_BODY_BYTES, LONGEST_POLL};
 use crate::listen::{Seat, as_problem};
+use crate::openapi::{Api, Document, Headed, Input, Operation, get, post};
 use crate::refusal::{Refusal, Refused};
 use crate::telemetry;
 use crate::tokens::{Node, Rejected};
 
 type On = State<Arc<Broker>>;
 
+pub static DESCRIPTION: LazyLock<Document> = LazyLock::new(|| {
+    let about = "For agents. Beside these calls the gateway is an HTTP proxy, and passes /s/{service}/… on to a service.";
+    api().describe("Keyleash gateway", about)
+});
+
 pub fn router(broker: &Arc<Broker>) -> Router {
-    Router::new()
-        .route("/healthz", get(telemetry::alive))
-        .route("/readyz", get(telemetry::ready))
-        .route("/ca.pem", get(ca))
-        .route("/jwks.json", get(async |broker: On| Json(broker.tokens.signer.public_keys())))
-        .route("/.well-known/oauth-authorization-server", get(oauth::metadata))
-        .route("/oauth/token", post(oauth::token))
-        .route("/oauth/revoke", post(oauth::revoke))
-        .route("/oauth/introspect", post(oauth::introspect))
-        .route("/v1/self", get(own))
-        .route("/v1/approvals/{id}", get(approval))
-        .merge(super::launchers::router())
+    api()
+        .into_router()
         .layer(DefaultBodyLimit::max(API_BODY_BYTES))
         .layer(map_response(as_problem))
         .with_state(broker.clone())
+}
+
+fn api() -> Api {
+    Api::new()
+        .route("/healthz", get(telemetry::alive, "Whether the process runs"))
+        .route("/readyz", get(telemetry::ready, "Whether calls would be served"))
+        .route("/ca.pem", get(ca, "The interception CA's certificate"))
+        .route(
+            "/jwks.json",
+            get(
+                async |broker: On| Json(json!(broker.tokens.signer.public_keys())),
+                "The keys that sign tokens",
+            ),
+        )
+        .route("/.well-known/oauth-authorization-server", get(oauth::metadata, "RFC 8414 metadata"))
+        .route("/oauth/token", post(oauth::token, "Start a task, delegate or renew"))
+        .route("/oauth/revoke", post(oauth::revoke, "End a token and all below it"))
+        .route("/oauth/introspect", post(oauth::introspect, "Whether a token is live, and its claims"))
+        .route("/v1/self", get(own, "This token's task, grants and budgets"))
+        .route("/v1/approvals/{id}", get(approval, "The state of one of this token's approvals"))
+        .route("/openapi.json", get(async || Json(&*DESCRIPTION), "This description"))
+        .merge(super::launchers::router())
+        .answered_elsewhere(
+            "/v1/authorize/{action}",
+            "Ask for a local action, named as service:operation",
+            super::local::describe,
+        )
 }
 
 /// The live token that a request bears.
@@ -56,6 +78,12 @@ impl FromRequestParts<Arc<Broker>> for Bearer {
             .get::<Arc<Seat>>()
             .ok_or_else(|| Refusal::invalid("the connection is unknown"))?;
         admit(broker, seat, "self", as_bearer(&broker.tokens, &head.headers)).map(Self)
+    }
+}
+
+impl Input for Bearer {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.security(&["token"]);
     }
 }
 
@@ -78,7 +106,7 @@ pub fn admit(
     seat.claim(&node.usage).map(|()| node)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Wait {
     /// Seconds.
     #[serde(default)]
@@ -96,7 +124,7 @@ impl Wait {
     }
 }
 
-async fn ca(broker: On) -> impl IntoResponse {
+async fn ca(broker: On) -> Headed<String> {
     ([(CONTENT_TYPE, "application/x-pem-file")], broker.ca().pem.clone())
 }
 

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use keyleash_policy::settings::Sandbox;
 use keyleash_sdk::{AuditQuery, Code, Port, PortUse, RefusedCall, SandboxLimits, SandboxSettings};
 use serde_json::json;
@@ -12,6 +11,7 @@ use serde_json::json;
 use super::api::Bearer;
 use crate::audit::Subject;
 use crate::broker::Broker;
+use crate::openapi::{Api, get, post};
 use crate::refusal::{Refusal, Refused};
 use crate::tokens::Node;
 
@@ -19,11 +19,11 @@ const MAX_REFUSALS: usize = 1000;
 
 type On = State<Arc<Broker>>;
 
-pub fn router() -> Router<Arc<Broker>> {
-    Router::new()
-        .route("/v1/self/ports", post(open_port))
-        .route("/v1/self/refusals", get(refusals))
-        .route("/v1/self/stored", post(stored))
+pub fn router() -> Api {
+    Api::new()
+        .route("/v1/self/ports", post(open_port, "Ask whether a launcher may forward a port"))
+        .route("/v1/self/refusals", get(refusals, "This token's recent refusals"))
+        .route("/v1/self/stored", post(stored, "Which of these digests are of stored secrets"))
 }
 
 pub fn sandbox_settings(table: &Sandbox) -> SandboxSettings {

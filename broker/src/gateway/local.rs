@@ -2,8 +2,10 @@
 
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
+use serde_json::{Map, Value};
 
 use super::trail::Trail;
+use crate::openapi::Operation;
 
 pub fn permitted(trail: &mut Trail<'_>) -> Response {
     if let Some(mut outcome) = trail.outcome.take() {
@@ -11,4 +13,10 @@ pub fn permitted(trail: &mut Trail<'_>) -> Response {
         outcome.is_complete = true;
     }
     StatusCode::NO_CONTENT.into_response()
+}
+
+pub fn describe(operation: &mut Operation<'_>) {
+    operation.security(&["token"]);
+    operation.body::<Map<String, Value>>("application/json", true);
+    operation.status("204");
 }

@@ -27,6 +27,7 @@ use http::header::PROXY_AUTHORIZATION;
 use http::{Method, Request, Version};
 use hyper::body::Incoming;
 
+pub use self::api::DESCRIPTION;
 pub use self::ca::Ca;
 pub use self::launchers::sandbox_settings;
 pub use self::outgoing::Outgoing;

@@ -8,6 +8,8 @@ use keyleash_sdk::{ORIGIN_HEADER, WAIT_HEADER};
 
 /// How long to hold a call for a person. Unlike `Prefer: wait`, no upstream can take it as meant for itself.
 pub fn take_wait(headers: &mut HeaderMap) -> Option<Duration> {
+    // In a tunnel it has no say.
+    headers.remove(ORIGIN_HEADER);
     headers.remove(WAIT_HEADER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 

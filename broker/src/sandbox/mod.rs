@@ -24,10 +24,10 @@ mod session;
 mod session_folder;
 mod sidecar;
 mod tasks;
-mod trust;
 mod workspace;
 
 pub use helper::Helper;
+pub use keyleash_sdk::TrustFiles;
 pub use launcher::{Launch, Outcome};
 pub use lease::{Issuer, Lease};
 pub use process::{Ending, Invocation};
@@ -35,7 +35,6 @@ pub use profile::Profile;
 pub use relay::GatewayAddress;
 pub use session::Job;
 pub use sidecar::Sidecar;
-pub use trust::TrustFiles;
 
 /// Inside a run: the base URL of its relay.
 pub const RELAY_VARIABLE: &str = "KEYLEASH_RELAY";

@@ -5,7 +5,6 @@ use std::fmt::{Display, Write};
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::response::IntoResponse;
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use jiff::Timestamp;
@@ -17,6 +16,7 @@ use crate::broker::Broker;
 use crate::identities::require_any;
 use crate::limits::{Gauge, Usage};
 use crate::listen::bearer;
+use crate::openapi::Headed;
 use crate::random;
 use crate::refusal::{Refusal, Refused};
 
@@ -27,7 +27,7 @@ struct Page {
     family: &'static str,
 }
 
-pub async fn scrape(State(broker): State<Arc<Broker>>, headers: HeaderMap) -> Refused<impl IntoResponse> {
+pub async fn scrape(State(broker): State<Arc<Broker>>, headers: HeaderMap) -> Refused<Headed<String>> {
     check_key(&broker, headers.get(AUTHORIZATION).and_then(bearer).unwrap_or_default())?;
     let (mut page, series) = (Page::default(), broker.telemetry.counters.all());
     calls(&mut page, &series);

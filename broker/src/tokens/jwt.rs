@@ -17,7 +17,7 @@ const SHORTER_THAN_ANY_TOKEN: usize = 200;
 const TYPE: &str = "at+jwt";
 const AUDIENCE: &str = "keyleash";
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Claims {
     pub iss: String,
     pub sub: String,

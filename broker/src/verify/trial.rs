@@ -8,17 +8,18 @@ use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, State};
-use axum::routing::post;
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json};
 use keyleash_policy::{Authority, Host, Policy};
 use keyleash_sdk::{Code, Kill, KillTarget, Role, TaskQuery, User, is_probe};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
 use crate::audit::Subject;
 use crate::broker::{Asker, Broker, Config};
 use crate::identities::require_any;
+use crate::openapi::{Api, post};
 use crate::random;
 use crate::refusal::{Refusal, Refused};
 use crate::tokens::Node;
@@ -44,7 +45,7 @@ struct Trial {
     config: Option<Arc<Config>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Opening {
     pub agent: String,
     /// None when the gateway is on another machine.
@@ -53,14 +54,14 @@ pub struct Opening {
     pub addresses: Vec<IpAddr>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct TemporaryService {
     /// On loopback.
     pub port: u16,
     pub secret: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Opened {
     pub id: String,
     /// The gateway's files, which no agent may read.
@@ -71,7 +72,7 @@ pub struct Opened {
     pub open_to_private: Vec<IpAddr>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Closing {
     pub policy: String,
     pub outcome: Outcome,
@@ -113,11 +114,15 @@ impl Trial {
 type On = State<Arc<Broker>>;
 type By = Extension<User>;
 
-pub fn routes() -> Router<Arc<Broker>> {
-    Router::new()
-        .route("/trials", post(open))
-        .route("/trials/{id}/search", post(search).layer(DefaultBodyLimit::max(2 * SEARCH_BYTES)))
-        .route("/trials/{id}/close", post(close))
+pub fn routes() -> Api {
+    Api::new()
+        .route("/trials", post(open, "Open a trial of the release gate"))
+        .route(
+            "/trials/{id}/search",
+            post(search, "Whether a text holds a secret")
+                .wrap(|router| router.layer(DefaultBodyLimit::max(2 * SEARCH_BYTES))),
+        )
+        .route("/trials/{id}/close", post(close, "Close a trial"))
 }
 
 async fn open(broker: On, user: By, Json(opening): Json<Opening>) -> Refused<Json<Opened>> {

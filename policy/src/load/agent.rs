@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use toml::Spanned;
-
 use super::{Report, containment};
 use crate::agent::Rules;
 use crate::expression::Expression;
 use crate::problem::Fault;
 use crate::settings::{AgentTable, RuleEntry};
+use crate::spanned::Spanned;
 use crate::{Agent, Effect, Grant, Policy, Rule, Tier};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(5 * 60);

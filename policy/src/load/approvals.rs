@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use toml::Spanned;
-
 use super::Report;
 use super::agent::check_grant;
 use crate::expression::Expression;
 use crate::problem::Fault;
 use crate::settings::{ApprovalRuleTable, ApprovalsTable};
+use crate::spanned::Spanned;
 use crate::{ApprovalRule, Approvals, Grant, Policy};
 
 pub(super) fn load(policy: &Policy, table: ApprovalsTable, report: &mut Report<'_>) -> Approvals {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::Report;
 use super::agent::check_grant;
@@ -12,6 +12,7 @@ use crate::budget::Sum;
 use crate::expression::Expression;
 use crate::problem::Fault;
 use crate::settings::{BudgetTable, Bytes, DetectionTable, DetectionsTable, Period, SumTable, WindowTable};
+use crate::spanned::Spanned;
 use crate::window::Schedule;
 use crate::{Agent, Budget, Detection, Detections, Grant, Measure, Policy, Window};
 

@@ -16,12 +16,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA256};
-use toml::Spanned;
 
 pub(crate) use self::service::check_variable;
 use crate::grant::is_name;
 use crate::problem::Fault;
 use crate::settings::{File, Period};
+use crate::spanned::Spanned;
 use crate::{Policy, Problem, Problems};
 
 const MAX_FILE_BYTES: usize = 16 << 20;

@@ -1,11 +1,10 @@
 //! Compiles where a service lives: `url`, `hosts`, `api_paths`, `git_url` and `virtual_hosts`.
 
-use toml::Spanned;
-
 use super::Report;
 use crate::mount::{Hosts, Mount};
 use crate::problem::Fault;
 use crate::settings::ServiceTable;
+use crate::spanned::Spanned;
 use crate::{Authority, Host, Scheme};
 
 pub(super) fn load(

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use toml::Spanned;
-
 use super::Report;
 use crate::grant::is_name;
 use crate::problem::Fault;
 use crate::settings::{ChannelTable, ChannelType, SecretName};
+use crate::spanned::Spanned;
 use crate::{Authority, Channel, ChannelKind, Origin, Policy, Scheme, Slack};
 
 const SLACK_API: &str = "https://slack.com/api";

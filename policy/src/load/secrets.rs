@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use toml::Spanned;
-
 use super::Report;
 use crate::problem::Fault;
 use crate::settings::{SecretPlace, SecretSource, SourceTable};
+use crate::spanned::Spanned;
 use crate::{Credential, Policy};
 
 pub(super) fn load(

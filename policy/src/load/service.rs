@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use toml::Spanned;
-
 use super::{Report, containment, mounts, operation, tunnel};
 use crate::mount::Mount;
 use crate::preset::{self, Preset};
 use crate::problem::Fault;
 use crate::settings::{Matches, OperationTable, Period, ServiceTable};
+use crate::spanned::Spanned;
 use crate::{Authority, Credential, Policy, Service};
 use crate::{Pin, Tier, mcp};
 

@@ -2,11 +2,11 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::Value;
-use toml::Spanned;
 
 use super::Report;
 use crate::problem::Fault;
 use crate::settings::TestTable;
+use crate::spanned::Spanned;
 use crate::{Effect, Example, Policy, Test, TestSubject, Tier};
 
 pub(super) fn load(policy: &Policy, tables: Vec<Spanned<TestTable>>, report: &mut Report<'_>) -> Vec<Test> {

@@ -1,10 +1,9 @@
 //! Compiles `uninspected = true`: a service whose one operation is a tunnel to its hosts.
 
-use toml::Spanned;
-
 use crate::mount::Mount;
 use crate::problem::Fault;
 use crate::settings::{Matches, OperationTable, ServiceTable};
+use crate::spanned::Spanned;
 use crate::{Authority, Policy, Scheme, Tier};
 
 /// The operation's name, and its `match`.

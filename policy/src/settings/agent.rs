@@ -2,15 +2,16 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
-use toml::Spanned;
 
 use super::{BudgetTable, Expiry, Period, Rate};
+use crate::spanned::Spanned;
 use crate::{Grant, Tier};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct AgentTable {
     pub owner: String,
@@ -23,7 +24,9 @@ pub(crate) struct AgentTable {
     pub ttl: Option<Spanned<Period>>,
     pub max_task: Option<Spanned<Period>>,
     pub max_depth: Option<Spanned<u32>>,
+    #[schemars(schema_with = "crate::schema::budget")]
     pub budget: BudgetTable,
+    #[schemars(schema_with = "crate::schema::budget")]
     pub daily: BudgetTable,
     pub environments: Option<Vec<Spanned<String>>>,
     pub data: Vec<Spanned<String>>,
@@ -35,7 +38,7 @@ pub(crate) struct AgentTable {
 /// A grant, or a table with a grant and more.
 pub(crate) struct RuleEntry(pub RuleTable);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RuleTable {
     pub grant: Grant,
@@ -51,6 +54,8 @@ impl<'de> Deserialize<'de> for RuleEntry {
         reader.deserialize_any(RuleVisitor).map(Self)
     }
 }
+
+crate::schema::read_as!(RuleEntry, crate::schema::text_or::<RuleTable>);
 
 struct RuleVisitor;
 

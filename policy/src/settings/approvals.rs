@@ -1,12 +1,13 @@
 //! `[approvals]` and `[[approvals.rules]]`
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::Period;
 use crate::Grant;
+use crate::spanned::Spanned;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct ApprovalsTable {
     pub hold: Option<Period>,
@@ -14,7 +15,7 @@ pub(crate) struct ApprovalsTable {
     pub rules: Vec<ApprovalRuleTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApprovalRuleTable {
     #[serde(rename = "for")]

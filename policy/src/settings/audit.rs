@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Endpoint, Period, SecretName};
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuditSettings {
     /// With none, records are kept for ever.
@@ -14,13 +15,15 @@ pub struct AuditSettings {
     pub collector: Option<Collector>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "Period")]
+#[schemars(with = "Period")]
 pub struct Retention(pub std::time::Duration);
 
 /// Where a copy of the log goes.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "CollectorTable")]
+#[schemars(with = "CollectorTable")]
 pub enum Collector {
     /// As written: relative to the policy file.
     File(PathBuf),
@@ -30,7 +33,7 @@ pub enum Collector {
     },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CollectorTable {
     file: Option<PathBuf>,

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::Period;
 use crate::Response;
+use crate::spanned::Spanned;
 
 /// Amounts by name. A size is a number of bytes, or text such as `32MiB`.
 pub(crate) type BudgetTable = BTreeMap<Spanned<String>, Value>;
@@ -20,7 +22,7 @@ pub(crate) type SumTable = BTreeMap<Spanned<String>, Spanned<String>>;
 /// A detection's name and its setting, beside `notify`, `owners` and `quiet`.
 pub(crate) type DetectionsTable = BTreeMap<Spanned<String>, Value>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DetectionTable {
     pub action: Option<Response>,
@@ -28,7 +30,7 @@ pub(crate) struct DetectionTable {
     pub within: Option<Period>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WindowTable {
     pub from: When,
@@ -41,8 +43,9 @@ pub(crate) struct WindowTable {
 }
 
 /// A date or a time, quoted or not.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(with = "String")]
 pub(crate) struct When(pub String);
 
 impl TryFrom<Value> for When {
@@ -67,8 +70,9 @@ impl When {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "When")]
+#[schemars(with = "When")]
 pub(crate) struct Expiry(pub Timestamp);
 
 impl TryFrom<When> for Expiry {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
@@ -21,7 +22,7 @@ pub struct Endpoint {
     pub ca_file: Option<PathBuf>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Table {
     pub url: String,
@@ -80,6 +81,8 @@ impl<'de> Deserialize<'de> for Endpoint {
         deserializer.deserialize_any(UrlOrTable)
     }
 }
+
+crate::schema::read_as!(Endpoint, crate::schema::text_or::<Table>);
 
 struct UrlOrTable;
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// A JWT by which the agent can prove who it is: a platform's, or one that it signs itself.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct IdentityTable {
     /// The platform, exactly as its JWTs spell `iss`. Its keys are found by OpenID discovery.

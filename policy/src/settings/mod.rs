@@ -19,8 +19,10 @@ mod units;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
+
+use crate::spanned::Spanned;
 
 pub(crate) use agent::{AgentTable, RuleEntry};
 pub(crate) use approvals::{ApprovalRuleTable, ApprovalsTable};
@@ -42,7 +44,7 @@ pub use sso::Sso;
 pub(crate) use test::TestTable;
 pub use units::{Bytes, Period, Rate, parse_duration};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct File {
     pub version: Option<Spanned<i64>>,
@@ -61,6 +63,7 @@ pub(crate) struct File {
     #[serde(default)]
     pub windows: BTreeMap<Spanned<String>, WindowTable>,
     #[serde(default)]
+    #[schemars(schema_with = "crate::schema::detections")]
     pub detections: DetectionsTable,
     #[serde(default)]
     pub services: BTreeMap<Spanned<String>, ServiceTable>,

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
-#[derive(Deserialize)]
+use crate::spanned::Spanned;
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ChannelTable {
     #[serde(rename = "type")]
@@ -25,7 +27,7 @@ pub(crate) struct ChannelTable {
     pub key: Option<Spanned<SecretName>>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ChannelType {
     Slack,
@@ -33,7 +35,7 @@ pub(crate) enum ChannelType {
     Webhook,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "the name of a secret, as in { secret = \"NAME\" }")]
 pub(crate) struct SecretName {
     pub secret: String,

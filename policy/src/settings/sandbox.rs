@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU64};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Bytes, Period};
@@ -10,7 +11,7 @@ use crate::problem::Fault;
 use crate::{Authority, Host, Origin, Scheme};
 
 /// What `keyleash run` adds to an agent's sandbox, and takes from it.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Sandbox {
     /// Paths on the launcher's machine: absolute, under `~/`, or relative to the working folder.
@@ -50,8 +51,9 @@ impl Sandbox {
 }
 
 /// The proxy through which the gateway makes its own connections.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "ParentProxyTable")]
+#[schemars(with = "ParentProxyTable")]
 pub struct ParentProxy {
     pub address: Authority,
     /// A user's name, and the name of the secret that is its password.
@@ -60,7 +62,7 @@ pub struct ParentProxy {
     direct: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ParentProxyTable {
     url: String,

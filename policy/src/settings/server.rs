@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
@@ -10,7 +11,7 @@ use crate::problem::Fault;
 
 const STORE_SCHEMES: [&str; 4] = ["redis", "rediss", "redis+sentinel", "rediss+sentinel"];
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Server {
     pub gateway: SocketAddr,
@@ -18,6 +19,7 @@ pub struct Server {
     pub tls: Option<Tls>,
     /// States that something in front of the listeners provides TLS.
     pub external_tls: bool,
+    #[schemars(with = "Option<String>")]
     pub console_url: Option<Url>,
     /// The URL of Redis, for a cluster.
     pub store: Option<String>,
@@ -25,7 +27,7 @@ pub struct Server {
 }
 
 /// Paths as written: relative to the policy file.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
     pub cert: PathBuf,

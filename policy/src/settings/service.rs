@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::{Bytes, Period};
 use crate::Tier;
+use crate::spanned::Spanned;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct ServiceTable {
     pub preset: Option<Spanned<String>>,
@@ -28,6 +29,7 @@ pub(crate) struct ServiceTable {
     pub trace_context: bool,
     pub uninspected: bool,
     pub ca_file: Option<PathBuf>,
+    #[schemars(schema_with = "crate::schema::credential")]
     pub credential: Option<Spanned<toml::Table>>,
     pub client_certificate: Option<Spanned<String>>,
     pub env: Option<Spanned<String>>,
@@ -45,7 +47,7 @@ pub(crate) struct ServiceTable {
     pub operations: BTreeMap<Spanned<String>, OperationTable>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct OperationTable {
     #[serde(rename = "match")]
@@ -64,13 +66,13 @@ pub(crate) struct OperationTable {
 }
 
 /// GraphQL and MCP need no key: an operation's `match` names them.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ServiceProtocol {
     Git,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`match` is a string such as \"GET /v1/items/{id}\", or a list of them")]
 pub(crate) enum Matches {
     One(String),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::credential::check_secret_name;
@@ -29,7 +30,7 @@ pub enum SecretPlace {
 }
 
 /// One field of a KV version 2 secret in Vault or OpenBao.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VaultSecret {
     pub url: Endpoint,
@@ -41,7 +42,7 @@ pub struct VaultSecret {
     pub token: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SourceTable {
     env: Option<String>,

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// Reads `25s`, `15m`, `1h 30m` or `7d`.
@@ -16,8 +17,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// A duration in the policy file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Period(pub Duration);
 
 impl TryFrom<String> for Period {
@@ -29,8 +31,9 @@ impl TryFrom<String> for Period {
 }
 
 /// A size in the policy file: `512KiB`, `32MiB` or `2GiB`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Bytes(pub u64);
 
 impl TryFrom<String> for Bytes {
@@ -53,8 +56,9 @@ impl TryFrom<String> for Bytes {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Rate {
     pub count: NonZeroU32,
     pub per: Duration,

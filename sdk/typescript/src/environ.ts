@@ -20,6 +20,7 @@ const ROOTS = [
   "GIT_SSL_CAINFO",
   "REQUESTS_CA_BUNDLE",
   "PIP_CERT",
+  "npm_config_cafile",
   "AWS_CA_BUNDLE",
   "CARGO_HTTP_CAINFO",
   "NODE_EXTRA_CA_CERTS",

@@ -1,18 +1,20 @@
 //! The OAuth endpoints: RFC 6749 client credentials, 8693 exchange, 7009, 7662 and 8414.
 
+mod described;
 mod failure;
 mod form;
 
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use http::header::{AUTHORIZATION, CACHE_CONTROL, HOST};
 use http::{HeaderMap, Uri};
 use jiff::Timestamp;
 use keyleash_sdk::oauth::{ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, JWT_BEARER, JWT_TYPE, TOKEN_EXCHANGE};
 use keyleash_sdk::{Code, TokenReply};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::failure::Failure;
@@ -22,6 +24,7 @@ use super::authenticate::as_bearer;
 use crate::audit::Subject;
 use crate::broker::{Asker, Broker};
 use crate::listen::{Seat, basic, bearer};
+use crate::openapi::Headed;
 use crate::refusal::{Refusal, Refused};
 use crate::tokens::Node;
 
@@ -60,7 +63,7 @@ pub async fn token(
     seat: Via,
     headers: HeaderMap,
     form: Form,
-) -> Result<impl IntoResponse, Failure> {
+) -> Result<Headed<Json<TokenReply>>, Failure> {
     let client = client(&broker, &seat, &headers, &form, "mint").await?;
     let reply = match form.required("grant_type")? {
         CLIENT_CREDENTIALS => {
@@ -127,26 +130,32 @@ pub async fn introspect(
     seat: Via,
     headers: HeaderMap,
     form: Form,
-) -> Result<impl IntoResponse, Failure> {
+) -> Result<Headed<Json<Introspection>>, Failure> {
     let is_bearer =
         headers.get(AUTHORIZATION).and_then(bearer).is_some() && as_bearer(&broker.tokens, &headers).is_ok();
     if client(&broker, &seat, &headers, &form, "introspect").await?.is_none() && !is_bearer {
         return Err(unknown_client("introspection needs a client secret, or a live token as bearer").into());
     }
     let token = form.required("token")?.as_bytes();
-    let reply = match (broker.tokens.authenticate(token), broker.tokens.signer.verify(token)) {
+    let live = match (broker.tokens.authenticate(token), broker.tokens.signer.verify(token)) {
         (Ok(node), Ok(claims)) => {
             let scope = broker.config().policy.grants(&node.chain()).join(" ");
-            json!(Active { active: true, token_type: "Bearer", scope, claims })
+            Some(Active { token_type: "Bearer", scope, claims })
         }
-        _ => json!({ "active": false }),
+        _ => None,
     };
-    Ok(([(CACHE_CONTROL, "no-store")], Json(reply)))
+    Ok(([(CACHE_CONTROL, "no-store")], Json(Introspection { active: live.is_some(), live })))
 }
 
-#[derive(serde::Serialize)]
-struct Active {
+#[derive(Serialize, JsonSchema)]
+pub struct Introspection {
     active: bool,
+    #[serde(flatten)]
+    live: Option<Active>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Active {
     token_type: &'static str,
     scope: String,
     #[serde(flatten)]

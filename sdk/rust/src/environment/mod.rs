@@ -8,12 +8,13 @@ pub use self::trust::TrustFiles;
 use crate::ServiceInfo;
 
 const PROXY: [&str; 5] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "CARGO_HTTP_PROXY"];
-const REPLACE_ROOTS: [&str; 7] = [
+const REPLACE_ROOTS: [&str; 8] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
+    "npm_config_cafile",
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
 ];

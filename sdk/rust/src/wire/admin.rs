@@ -5,9 +5,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+use super::Rfc3339;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// Decides held calls.
@@ -38,7 +41,7 @@ impl FromStr for Role {
 }
 
 /// A person, never an agent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct User {
     pub name: String,
     pub roles: BTreeSet<Role>,
@@ -50,7 +53,7 @@ impl User {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewUser {
     pub name: String,
     pub key: String,
@@ -59,26 +62,27 @@ pub struct NewUser {
 }
 
 /// A one-time link into the console.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Link {
     pub url: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct AgentKey {
     pub client_id: String,
     pub client_secret: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SecretInfo {
     pub name: String,
+    #[schemars(with = "Rfc3339")]
     pub updated: Timestamp,
     /// The services whose credential it is.
     pub used_by: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reloaded {
     /// The digest of the policy now in force.
     pub policy: String,
@@ -87,7 +91,7 @@ pub struct Reloaded {
 }
 
 /// Where a gateway listens, and with what policy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub version: String,
     pub gateway: String,
@@ -97,7 +101,7 @@ pub struct Status {
 }
 
 /// One node of a cluster.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeInfo {
     pub name: String,
     /// What is left of its lease.
@@ -112,7 +116,7 @@ impl NodeInfo {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "key", rename_all = "snake_case")]
 pub enum Rotate {
     SigningKey {

@@ -5,9 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+use super::Rfc3339;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ApprovalState {
     Pending,
@@ -41,11 +44,13 @@ impl fmt::Display for ApprovalState {
 
 /// An approval as people see it. The agent wrote `request`, `params`, the purposes and the values in
 /// `summary`: show them through [`crate::printable`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Approval {
     pub id: String,
     pub state: ApprovalState,
+    #[schemars(with = "Rfc3339")]
     pub created: Timestamp,
+    #[schemars(with = "Rfc3339")]
     pub expires: Timestamp,
     /// SHA-256 over all that makes a retry identical, in hex.
     pub digest: String,
@@ -72,6 +77,7 @@ pub struct Approval {
     pub notify: Option<Vec<String>>,
     pub votes: Vec<Vote>,
     /// When the same request last ran on an approval, in any task.
+    #[schemars(with = "Option<Rfc3339>")]
     pub ran_before: Option<Timestamp>,
     /// Whether an approver may also allow further calls like it.
     pub can_elevate: bool,
@@ -91,7 +97,7 @@ impl Approval {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Delegate {
     pub agent: String,
     pub token_id: String,
@@ -99,7 +105,7 @@ pub struct Delegate {
 }
 
 /// The request as it will be sent, before the credential is attached.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShownRequest {
     pub method: String,
     pub url: String,
@@ -109,7 +115,7 @@ pub struct ShownRequest {
     pub body_form: BodyForm,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BodyForm {
     Text,
@@ -119,7 +125,7 @@ pub enum BodyForm {
     Summary,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Requirement {
     /// Empty means any approver.
     pub approvers: Vec<String>,
@@ -128,10 +134,11 @@ pub struct Requirement {
     pub not_requester: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Vote {
     pub user: String,
     pub approve: bool,
+    #[schemars(with = "Rfc3339")]
     pub time: Timestamp,
     /// Where it was given: `cli`, `console` or a channel's name.
     pub via: String,
@@ -141,7 +148,7 @@ pub struct Vote {
     pub also_allow: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Answer {
     /// With a rejection, it reaches the agent.
@@ -149,7 +156,7 @@ pub struct Answer {
     pub also_allow: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ApprovalQuery {
     /// Also list those that are no longer pending.
@@ -157,10 +164,11 @@ pub struct ApprovalQuery {
 }
 
 /// An approval as its agent sees it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalStatus {
     pub id: String,
     pub state: ApprovalState,
+    #[schemars(with = "Rfc3339")]
     pub expires: Timestamp,
     pub reason: Option<String>,
 }

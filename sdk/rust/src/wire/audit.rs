@@ -1,12 +1,15 @@
 //! Reading the audit log.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::Rfc3339;
+
 /// Every filter that is set must match.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuditQuery {
     pub agent: Option<String>,
@@ -20,7 +23,9 @@ pub struct AuditQuery {
     pub user: Option<String>,
     /// Text anywhere in the record. It has no index, so a page may come back short, with a `next`.
     pub text: Option<String>,
+    #[schemars(with = "Option<Rfc3339>")]
     pub since: Option<Timestamp>,
+    #[schemars(with = "Option<Rfc3339>")]
     pub until: Option<Timestamp>,
     /// In a cluster: this node's whole log, in place of the recent records of all nodes.
     pub local: bool,
@@ -32,7 +37,7 @@ pub struct AuditQuery {
     pub wait: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditPage {
     /// Byte for byte as they were chained.
     pub records: Vec<Box<RawValue>>,
@@ -49,9 +54,10 @@ impl AuditPage {
 }
 
 /// The fields that most records have; the others are in `rest`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditRecord {
     pub seq: u64,
+    #[schemars(with = "Rfc3339")]
     pub time: Timestamp,
     pub kind: String,
     pub agent: Option<String>,
@@ -77,8 +83,9 @@ pub struct AuditRecord {
 }
 
 /// What happened in one stretch of time.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
+    #[schemars(with = "Rfc3339")]
     pub start: Timestamp,
     pub calls: u64,
     pub refusals: u64,
@@ -86,7 +93,7 @@ pub struct Activity {
 }
 
 /// A chain that holds from its first record to its last.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditVerified {
     pub records: u64,
     /// Of the last record.

@@ -1,8 +1,9 @@
 //! Connecting a service to a person's account, by the OAuth code flow with PKCE.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct StartConnect {
     pub redirect_uri: String,
     pub state: String,
@@ -10,12 +11,12 @@ pub struct StartConnect {
     pub code_challenge: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ConsentPage {
     pub authorize_url: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct FinishConnect {
     pub redirect_uri: String,
     pub code: String,

@@ -3,9 +3,12 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+use super::Rfc3339;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FreezeTarget {
     Everything,
@@ -39,25 +42,27 @@ impl fmt::Display for FreezeTarget {
 }
 
 /// An order to freeze or to thaw.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FreezeOrder {
     pub target: FreezeTarget,
     #[serde(default)]
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Freeze {
     pub target: FreezeTarget,
     /// A user, `detection:NAME`, or `schedule`.
     pub by: String,
     pub reason: Option<String>,
+    #[schemars(with = "Rfc3339")]
     pub since: Timestamp,
     /// Only a window ends by itself.
+    #[schemars(with = "Option<Rfc3339>")]
     pub until: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Frozen {
     #[serde(flatten)]
     pub freeze: Freeze,
@@ -65,7 +70,7 @@ pub struct Frozen {
     pub approvals: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Thawed {
     pub lifted: Option<Freeze>,
     pub by: String,
@@ -73,7 +78,7 @@ pub struct Thawed {
     pub remaining: Vec<Freeze>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AddCanary {
     /// None gets one made up.
@@ -84,17 +89,18 @@ pub struct AddCanary {
     pub note: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Canary {
     pub name: String,
     pub value: String,
     pub note: Option<String>,
     pub by: String,
+    #[schemars(with = "Rfc3339")]
     pub created: Timestamp,
 }
 
 /// One detection about one agent, with its repeats over a quiet period.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Alert {
     pub id: String,
     pub detection: String,
@@ -108,6 +114,8 @@ pub struct Alert {
     /// The first few that differ. They may quote the agent.
     pub details: Vec<String>,
     pub count: u64,
+    #[schemars(with = "Rfc3339")]
     pub first: Timestamp,
+    #[schemars(with = "Rfc3339")]
     pub last: Timestamp,
 }

@@ -3,11 +3,13 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Rfc3339;
 use crate::OpenWork;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum KillTarget {
     Agent(String),
@@ -27,7 +29,7 @@ impl fmt::Display for KillTarget {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Kill {
     pub target: KillTarget,
     #[serde(default)]
@@ -35,11 +37,12 @@ pub struct Kill {
 }
 
 /// What a kill ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KillReceipt {
     pub target: KillTarget,
     pub by: String,
     pub reason: Option<String>,
+    #[schemars(with = "Rfc3339")]
     pub time: Timestamp,
     /// Tasks that ended whole.
     pub tasks: Vec<String>,
@@ -58,32 +61,33 @@ pub struct KillReceipt {
 }
 
 /// A token that a service issued for one task.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UpstreamToken {
     /// Keyleash's own name for it.
     pub id: String,
     pub service: String,
     pub task_id: String,
+    #[schemars(with = "Rfc3339")]
     pub expires: Timestamp,
     /// Whether the service was seen to refuse it. Until then, or until it expires, Keyleash keeps trying.
     pub refused: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeReceipt {
     pub name: String,
     /// Otherwise it has lost its lease, and applies the kill before it serves again.
     pub applied: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Revive {
     Agent(String),
     All,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Revived {
     pub agents: Vec<String>,
 }

@@ -12,6 +12,7 @@ pub mod oauth;
 mod problem;
 mod sandbox;
 mod task;
+mod time;
 
 pub use admin::*;
 pub use approval::*;
@@ -25,3 +26,4 @@ pub use oauth::{TokenOptions, TokenReply};
 pub use problem::*;
 pub use sandbox::*;
 pub use task::*;
+pub use time::Rfc3339;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const CLIENT_CREDENTIALS: &str = "client_credentials";
@@ -12,7 +13,7 @@ pub const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-be
 pub const JWT_TYPE: &str = "urn:ietf:params:oauth:token-type:jwt";
 
 /// What a caller may choose about a new token.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TokenOptions {
     /// Grants; none means all that the agent or the parent has.
@@ -47,7 +48,7 @@ impl TokenOptions {
     }
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct TokenReply {
     pub access_token: String,
     pub issued_token_type: String,
@@ -69,7 +70,7 @@ impl fmt::Debug for TokenReply {
 }
 
 /// An RFC 6749 error.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: String,
     pub error_description: String,

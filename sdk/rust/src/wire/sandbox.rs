@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Code;
@@ -10,7 +11,7 @@ use crate::Code;
 pub const DIGESTS_AT_ONCE: usize = 500;
 
 /// An agent's `sandbox` table, as far as the launcher carries it out.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SandboxSettings {
     pub read: Vec<String>,
@@ -23,7 +24,7 @@ pub struct SandboxSettings {
 }
 
 /// For a command's whole process tree.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SandboxLimits {
     /// Bytes.
     pub memory: Option<u64>,
@@ -32,13 +33,13 @@ pub struct SandboxLimits {
     pub processes: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Port {
     pub port: u16,
     pub usage: PortUse,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PortUse {
     /// From the host into the sandbox.
@@ -48,7 +49,7 @@ pub enum PortUse {
 }
 
 /// The part of a refused call's audit record that says what it was. The agent wrote its texts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RefusedCall {
     pub code: Code,
     pub rule: Option<String>,

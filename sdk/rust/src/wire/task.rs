@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Rfc3339;
 use crate::TokenOptions;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AgentInfo {
     pub name: String,
     pub owner: String,
@@ -18,27 +20,28 @@ pub struct AgentInfo {
 }
 
 /// Who stopped an agent, when and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stop {
     pub by: String,
+    #[schemars(with = "Rfc3339")]
     pub time: Timestamp,
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StartTask {
     pub agent: String,
     #[serde(flatten)]
     pub options: TokenOptions,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RenewTask {
     /// Seconds.
     pub ttl: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TaskQuery {
     pub agent: Option<String>,
@@ -46,7 +49,7 @@ pub struct TaskQuery {
     pub all: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskInfo {
     pub task_id: String,
     pub agent: String,
@@ -55,13 +58,15 @@ pub struct TaskInfo {
     pub labels: BTreeMap<String, String>,
     /// The user who started it; none when the agent did.
     pub started_by: Option<String>,
+    #[schemars(with = "Rfc3339")]
     pub started: Timestamp,
+    #[schemars(with = "Rfc3339")]
     pub deadline: Timestamp,
     /// The root first, and each parent before its children.
     pub tokens: Vec<TokenInfo>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenInfo {
     pub token_id: String,
     pub parent_id: Option<String>,
@@ -71,12 +76,13 @@ pub struct TokenInfo {
     pub scope: Option<String>,
     pub purpose: Option<String>,
     pub sandbox: Option<String>,
+    #[schemars(with = "Rfc3339")]
     pub expires: Timestamp,
     pub open: OpenWork,
 }
 
 /// What a token has under way.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct OpenWork {
     /// Calls that wait for an upstream's reply.
     pub calls: usize,
@@ -88,7 +94,7 @@ pub struct OpenWork {
 }
 
 /// The reply of `GET /v1/self`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SelfInfo {
     pub agent: String,
     pub task_id: String,
@@ -98,9 +104,11 @@ pub struct SelfInfo {
     pub grants: Vec<String>,
     /// What is left of each budget that binds this token.
     pub budget: BTreeMap<String, u64>,
+    #[schemars(with = "Rfc3339")]
     pub expires: Timestamp,
     pub expires_in: u64,
     /// The task ends then, whatever is renewed.
+    #[schemars(with = "Rfc3339")]
     pub deadline: Timestamp,
     pub services: Vec<ServiceInfo>,
     #[serde(default)]
@@ -108,7 +116,7 @@ pub struct SelfInfo {
 }
 
 /// What a client needs to know to call a service.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceInfo {
     pub name: String,
     /// As `scheme://host:port`.
