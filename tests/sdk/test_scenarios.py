@@ -34,6 +34,14 @@ def test_calls_are_brokered_and_refusals_are_typed(sdk, api, keyleash):
     keyleash.recorded(kind="mint", labels={"ticket": "812"})
 
 
+def test_a_child_can_have_a_budget_of_its_own(sdk):
+    task = sdk.start(budget={"calls": 5})
+    child = task.delegate(budget={"calls": 1})
+    assert child.read() == 200
+    refused("budget_exhausted", child.read)
+    assert task.do("info")["budget"] == {"calls": 4}
+
+
 def test_renewal_across_expiry(sdk, keyleash):
     task = sdk.start(ttl=3)
     child = task.delegate(ttl=3)
