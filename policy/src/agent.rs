@@ -1,9 +1,9 @@
 //! An agent and its rules.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::expiry::Present;

@@ -1,8 +1,9 @@
 //! Where services live: a scheme, a host or a pattern of hosts, a port and a base path.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
+
+use foldhash::HashMap;
 
 use crate::grant::is_name;
 use crate::host::{split_port, split_url};
