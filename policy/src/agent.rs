@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 
 use crate::expiry::Present;
 use crate::expression::Expression;
