@@ -1,7 +1,9 @@
 //! The compiled policy.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::Authority;
 use crate::budget::Sum;

@@ -3,13 +3,14 @@
 //! A row holds all the lines of one commit, which costs far less than a row for each. The index is coarse
 //! for the same reason: it names the blocks of 256 records in which a term occurs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
 use aws_lc_rs::signature::Ed25519KeyPair;
+use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, Transaction};
 
 use super::chain::Head;

@@ -1,7 +1,8 @@
 //! The operations and hosts that each agent has used.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
+use foldhash::quality::RandomState;
 use jiff::Timestamp;
 use keyleash_policy::{Call, Detection, Policy, Response};
 use quick_cache::sync::Cache;
@@ -36,7 +37,11 @@ impl Record for Mark {
 
 impl FirstUses {
     pub fn load(store: &Store) -> anyhow::Result<Self> {
-        Ok(Self { marks: Table::open(store)?, familiar: Cache::new(CALLS_KEPT), hasher: RandomState::new() })
+        Ok(Self {
+            marks: Table::open(store)?,
+            familiar: Cache::new(CALLS_KEPT),
+            hasher: RandomState::default(),
+        })
     }
 
     /// Whether it is new.

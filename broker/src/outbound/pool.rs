@@ -2,7 +2,6 @@
 //!
 //! An HTTP/1.1 connection's own task puts it back when a call is over, so a call costs no extra task or timer.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -13,6 +12,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
+use foldhash::HashMap;
 use http::{Request, Response};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
