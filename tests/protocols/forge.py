@@ -1,9 +1,11 @@
 """A git host: the real `git http-backend` behind a stand-in."""
 
 import base64
+import os
+import signal
 import subprocess
 
-from harness import clean_env
+from harness import PATIENCE, clean_env
 
 TOKEN = "ghp_forge0123456789abcdefghijklmnopqrstuv"
 IDENTITY = {
@@ -20,7 +22,14 @@ IDENTITY = {
 
 def git(folder, *args, env=None, check=True):
     env = (env or clean_env()) | IDENTITY
-    done = subprocess.run(["git", *args], cwd=folder, env=env, capture_output=True, text=True)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["git", *args], cwd=folder, env=env, process_group=0, **pipes) as process:
+        try:
+            output = process.communicate(timeout=6 * PATIENCE)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)  # git's helpers would outlive it.
+            raise
+    done = subprocess.CompletedProcess(args, process.returncode, *output)
     assert not check or done.returncode == 0, done.stderr
     return done
 

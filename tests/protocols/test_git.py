@@ -126,6 +126,17 @@ def test_a_held_push_goes_on_when_approved(keyleash, forge, tmp_path):
     assert forge.refs()["refs/tags/v1"] == clone.head
 
 
+def test_a_large_push_ends_when_the_upstream_breaks_off(forge, clone):
+    @forge.service.route("POST */git-receive-pack", streaming=True)
+    def break_off(exchange):
+        if next(exchange.chunks()) == b"0000":
+            return exchange.reply(200)
+        exchange.abort()
+
+    clone.commit(megabytes=20)
+    assert "RPC failed" in clone.refused("push", "origin", "HEAD:refs/heads/agent/fix")
+
+
 def test_each_irreversible_ref_counts_against_the_budget(clone):
     tags = [f"HEAD:refs/tags/v{number}" for number in range(3)]
     assert "budget_exhausted" in clone.refused("push", "origin", *tags)

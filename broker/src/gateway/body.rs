@@ -233,9 +233,16 @@ impl Drop for RequestBody {
     }
 }
 
-pub async fn discard(body: Incoming, most_bytes: usize, longest: Duration) {
+/// Returns whether it reached the end.
+pub async fn discard(body: Incoming, most_bytes: usize, longest: Duration) -> bool {
     let mut body = Limited::new(body, most_bytes);
-    tokio::time::timeout(longest, async { while let Some(Ok(_)) = body.frame().await {} }).await.ok();
+    let reading = async {
+        while let Some(frame) = body.frame().await {
+            frame.ok()?;
+        }
+        Some(())
+    };
+    tokio::time::timeout(longest, reading).await == Ok(Some(()))
 }
 
 pub fn too_large(limit: usize) -> Refusal {

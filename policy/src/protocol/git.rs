@@ -42,7 +42,9 @@ impl Push {
                 return Err(Denial::ambiguous("a signed push cannot be judged", "Push with --no-signed."));
             }
             push.commands.push(Command::parse(command)?);
-            push.capabilities.extend(capabilities.split_ascii_whitespace().map(str::to_owned));
+            // git stops at a second NUL, and takes `name=value` as a request for `name`.
+            let listed = capabilities.split('\0').take(1).flat_map(str::split_ascii_whitespace);
+            push.capabilities.extend(listed.filter_map(|item| item.split('=').next()).map(str::to_owned));
         }
         if push.asks_for("push-options") {
             let Some(options) = section(&mut rest)? else { return Ok(None) };

@@ -53,6 +53,18 @@ fn push_options_need_their_own_grant() {
 }
 
 #[test]
+fn options_are_judged_however_git_is_asked_to_read_them() {
+    let policy = policy(GIT, "allow = [\"git:@write\"]");
+    let with =
+        |asked| post(&(packets(&[&format!("{ID} {ID} refs/heads/a\0{asked}")]) + &packets(&["ci.skip"])));
+    assert_outcomes(
+        &policy,
+        "not_granted",
+        ["push-options=1", "a\tpush-options\n", "push-options\0x"].map(with),
+    );
+}
+
+#[test]
 fn what_cannot_be_parsed_is_refused() {
     let policy = policy(GIT, "allow = [\"git:@write\"]");
     let names = ["HEAD", "main", "refs/heads/a/../main", "refs/heads//main", "refs/heads/a\n"];

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::quoted;
 use crate::cli::context::variable;
-use crate::outbound::{Dialler, Route, Upstream};
+use crate::outbound::{Dialler, Route, Upstream, UpstreamError};
 
 const MOST_REPLACEMENTS: usize = 8;
 
@@ -54,16 +54,19 @@ impl Kind {
         }
         let base = index.as_str().trim_end_matches('/');
         let mut lines = format!("url = {}\n", quoted(base));
-        let is_private = match self.download(base, false).await {
-            Ok(download) => Ok((download, false)),
-            Err(_) => self.download(base, true).await.map(|download| (download, true)),
-        };
-        match is_private {
-            Ok((download, is_private)) => {
+        let mut found = self.download(base, false).await;
+        let is_private = found
+            .as_ref()
+            .is_err_and(|error| matches!(error.downcast_ref(), Some(UpstreamError::AddressNotAllowed(_))));
+        if is_private {
+            lines += "private = true\n";
+            found = self.download(base, true).await;
+        }
+        match found {
+            Ok(download) => {
                 if !download.as_str().starts_with(&format!("{base}/")) {
                     lines += &format!("hosts = [{}]\n", quoted(&self.download_base(&download)));
                 }
-                lines.extend(is_private.then_some("private = true\n"));
             }
             Err(error) => {
                 let error = format!("{error:#}");

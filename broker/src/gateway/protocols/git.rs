@@ -28,10 +28,13 @@ pub fn notice(refusal: &Refusal) -> Response {
     (refusal.code().status(), explain(refusal).join("\n") + "\n").into_response()
 }
 
-/// Rejects every ref. git reads a report only from a 200.
+/// Rejects every ref. git reads a report only from a 200, and spins for ever on a 200 that comes while
+/// it is still sending, so the pack is read out first.
 pub async fn report(push: &Push, pack: Option<Incoming>, refusal: &Refusal) -> Response {
-    if let Some(pack) = pack {
-        discard(pack, DISCARD_BYTES, DISCARD_TIME).await;
+    if let Some(pack) = pack
+        && !discard(pack, DISCARD_BYTES, DISCARD_TIME).await
+    {
+        return notice(refusal);
     }
     let reason = match &refusal.reasons().approval_id {
         Some(id) => format!("Keyleash: {} {id}", refusal.code()),

@@ -31,12 +31,14 @@ use crate::tokens::Node;
 pub struct Dialect {
     voice: Option<Voice>,
     reader: Option<Reader>,
-    /// The rest of a refused push.
-    pack: Option<Incoming>,
 }
 
 enum Voice {
-    Git(Option<Box<Push>>),
+    Git,
+    /// A push whose commands have been read. It is answered like `Git` unless it is refused before it is sent.
+    Push(Box<Push>),
+    /// With the rest of its pack.
+    RefusedPush(Box<Push>, Option<Incoming>),
     Mcp(Box<Message>),
 }
 
@@ -59,7 +61,7 @@ impl Dialect {
             Protocol::GitRefs | Protocol::GitFetch | Protocol::GitPush => {
                 let is_git = headers.get(USER_AGENT).is_some_and(|name| name.as_bytes().starts_with(b"git/"));
                 let push = call.push().filter(|push| git::takes_report(push));
-                self.voice = (is_git || push.is_some()).then(|| Voice::Git(push.cloned().map(Box::new)));
+                self.voice = push.cloned().map(Box::new).map(Voice::Push).or(is_git.then_some(Voice::Git));
             }
             Protocol::Graphql => {
                 broker.ids.recall(call, node);
@@ -82,25 +84,26 @@ impl Dialect {
     }
 
     pub fn read(&mut self, response: Response) -> Response {
-        match self.reader.take().filter(|_| response.status().is_success()) {
+        match self.reader.take() {
             None => response,
             Some(Reader::Ids(learner)) => learner.read(response),
             Some(Reader::Tools(filter)) => filter.apply(response),
         }
     }
 
-    /// git hangs if it is answered while it is still sending, so a refused pack is kept to be read out.
+    /// For a call that is refused before it is sent.
     pub(super) fn keep_pack(&mut self, body: &mut RequestBody) {
-        if matches!(self.voice, Some(Voice::Git(Some(_)))) {
-            self.pack = body.take_unread();
-        }
+        self.voice = match self.voice.take() {
+            Some(Voice::Push(push)) => Some(Voice::RefusedPush(push, body.take_unread())),
+            other => other,
+        };
     }
 
     /// A refusal that the client will show or act on. One about the token stays HTTP's, which clients answer.
     pub async fn refuse(self, refusal: &Refusal) -> Option<Response> {
         let mut response = match self.voice.filter(|_| !refusal.code().is_about_token())? {
-            Voice::Git(Some(push)) => Box::pin(git::report(&push, self.pack, refusal)).await,
-            Voice::Git(None) => git::notice(refusal),
+            Voice::RefusedPush(push, pack) => Box::pin(git::report(&push, pack, refusal)).await,
+            Voice::Git | Voice::Push(_) => git::notice(refusal),
             Voice::Mcp(request) => mcp::refuse(&request, refusal),
         };
         response
