@@ -11,6 +11,12 @@ from harness.billing import ask, refund
 def test_one_node_speaks_any_takes_a_click_and_another_takes_over(tmp_path, stand_in):
     slack = Slack(stand_in("slack.test"))
 
+    def cards():
+        """Alerts share the channel."""
+        return [
+            ts for ts, message in list(slack.messages.items()) if " asks for " in message["text"]
+        ]
+
     with closing(Cluster(tmp_path, stand_in("billing.test"))) as cluster:
         cluster.policy += slack.toml('{ U0APPROVER = "admin" }')
         nodes = cluster.start(2)
@@ -19,10 +25,10 @@ def test_one_node_speaks_any_takes_a_click_and_another_takes_over(tmp_path, stan
         agent = nodes[0].task("support")
         for amount, node in enumerate(nodes * 2, 6000):
             ask(on(node, agent), amount)
-        wait_until(lambda: len(slack.sockets) == 2 and len(slack.messages) >= 4)
+        wait_until(lambda: len(slack.sockets) == 2 and len(cards()) >= 4)
         for node in nodes:
             settled(node)
-        first, second, third, _ = slack.messages
+        first, second, third, _ = cards()
         for socket, ts in enumerate([first, second]):
             slack.click(ts, slack.buttons(ts)["approve"], socket=socket)
             slack.shows(ts, "Approved by admin")
@@ -32,5 +38,5 @@ def test_one_node_speaks_any_takes_a_click_and_another_takes_over(tmp_path, stan
         survivor.run("reject", slack.buttons(third)["reject"]["value"])
         ask(on(survivor, agent), 7000)
         slack.shows(third, "Rejected by admin")
-        wait_until(lambda: len(slack.messages) >= 5)
-        assert refund(on(survivor, agent), 6000).ok and len(slack.messages) == 5
+        wait_until(lambda: len(cards()) >= 5)
+        assert refund(on(survivor, agent), 6000).ok and len(cards()) == 5
