@@ -260,3 +260,10 @@ def test_without_bubblewrap_it_refuses_with_the_cure(desk):
     done = desk.call(desk.launch("/bin/true"), env={"PATH": str(broken.parent)}, check=False)
     assert "bwrap: no permission" in done.stderr and "user namespaces" in done.stderr
     assert desk.keyleash.json("task", "list") == []
+
+
+def test_a_secret_s_own_file_is_absent(desk, serve):
+    key_file = desk.write("keys/vendor.txt", "canary-in-a-file", 0o600)
+    assert desk.run("cat keys/vendor.txt").stdout == "canary-in-a-file"
+    serve(f'[secrets.vendor]\nfile = "{key_file}"\n')
+    assert desk.run("cat keys/vendor.txt").stdout == ""

@@ -195,3 +195,10 @@ def test_a_tunnel_is_cut_when_its_token_dies(keyleash, serve, pinned, authority,
 def test_an_unsafe_or_unclear_table_does_not_load(keyleash, tables, cause):
     keyleash.write_policy(tables)
     assert cause in keyleash.fails("check")
+
+
+def test_a_tunnel_is_held_to_the_byte_budget(keyleash, serve, pinned, authority):
+    pinned.route("GET /*")(lambda exchange: exchange.reply(200, b"x" * (1 << 20)))
+    serve(TUNNEL.format(pinned.address) + '[agents.builder.budget]\nbytes_in = "64KiB"\n')
+    done = keyleash.task("builder").curl("--cacert", str(authority.ca_file), pinned.url)
+    assert done.returncode != 0 and 0 < len(done.stdout) <= 64 << 10
