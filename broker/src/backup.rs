@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use keyleash_sdk::Freeze;
 use serde_json::json;
 
 use crate::audit::Subject;
@@ -11,7 +12,7 @@ use crate::home::{Home, HomeLock, MASTER_KEY_VARIABLE, write_private};
 use crate::identities::keep_stops;
 use crate::server;
 use crate::store::sqlite::Sqlite;
-use crate::store::{MasterKey, Place, Plain};
+use crate::store::{MasterKey, Place, Plain, Record};
 
 /// The first line names the format. The rest is a JSON list of records, encrypted as one.
 const HEADING: &str = "keyleash backup 1\n";
@@ -45,7 +46,9 @@ pub async fn restore(home: &Home, file: &Path, backup_key: Option<MasterKey>) ->
     let place = Place::of(&read_policy(home)?, home)?;
     // Brings this node's copy up to date, for the agents that were killed since the backup.
     place.open(home, &key)?;
-    keep_stops(&mut records, Place::lasting_records(home)?);
+    let current = Place::lasting_records(home)?;
+    keep_freezes(&mut records, &current);
+    keep_stops(&mut records, current);
     place.replace(home, &key, records)?;
     record(home, lock, "restore", json!({ "records": restored })).await?;
     Ok(restored)
@@ -85,6 +88,14 @@ pub async fn rotate_master_key(home: &Home) -> anyhow::Result<()> {
         std::fs::remove_file(pending_file)?;
     }
     record(&home.with_master_key(new), lock, "rotate", json!({ "key": "master_key" })).await
+}
+
+/// Only a thaw lifts one.
+fn keep_freezes(restored: &mut Vec<Plain>, current: &[Plain]) {
+    for freeze in current.iter().filter(|record| record.table == Freeze::TABLE) {
+        restored.retain(|record| record.table != freeze.table || record.id != freeze.id);
+        restored.push(freeze.clone());
+    }
 }
 
 async fn stopped(home: &Home) -> anyhow::Result<HomeLock> {

@@ -12,11 +12,13 @@ use crate::audit::Subject;
 use crate::broker::{Broker, Endpoints, read_policy};
 use crate::home::{Home, HomeLock, Running, write_private};
 use crate::listen::{self, Listener};
-use crate::store::Place;
 use crate::store::cluster::Following;
+use crate::store::{Place, Reach};
 use crate::{console, containment, control, evidence, gateway, notify};
 
 const GRACE: Duration = Duration::from_secs(10);
+/// Work that is cut is dropped at its next turn on the runtime.
+const CUT_TIME: Duration = Duration::from_millis(200);
 /// A command that has the home open is done with it well within this.
 pub const LOCK_PATIENCE: Duration = Duration::from_secs(15);
 pub const LOCK_POLL: Duration = Duration::from_millis(10);
@@ -82,7 +84,7 @@ impl Server {
 
     /// Takes no new calls, lets those under way finish until `hurry` or for a while, and saves what is left.
     pub async fn stop(self, hurry: impl Future) -> anyhow::Result<()> {
-        let Broker { shutdown, home, audit, tokens, .. } = &*self.broker;
+        let Broker { shutdown, home, audit, tokens, store, .. } = &*self.broker;
         std::fs::remove_file(home.running_file()).ok();
         shutdown.begun.cancel();
         shutdown.connections.close();
@@ -96,15 +98,24 @@ impl Server {
         if finished {
             // What cannot be given back stays spent.
             tokens.settle_budgets().await.ok();
+        } else if self.following.is_some() {
+            // Once this node has left, no kill waits for its streams.
+            tokens.tree().cut_all();
+            tokio::time::timeout(CUT_TIME, shutdown.connections.wait()).await.ok();
         }
         audit.record(&Subject::new("stop"), &());
-        let flushed = self.broker.flush().await;
+        let (stored, recorded) = tokio::join!(store.flush().on_disk(), audit.flush().durable());
+        if matches!(stored, Ok(Reach::ThisNode)) {
+            tracing::warn!(
+                "Redis is away; the other nodes get this one's last changes when it is started again"
+            );
+        }
         audit.share().await;
         if let Some(following) = self.following {
             following.leave().await;
         }
         evidence::ship_last(&self.broker).await;
-        Ok(flushed?)
+        Ok(stored.and(recorded)?)
     }
 }
 
@@ -128,7 +139,7 @@ pub async fn open_for_command(
         is_for_one_command: true,
     };
     let broker = Broker::open(home, lock, policy, endpoints).await?;
-    broker.store.cluster().inspect(|cluster| cluster.visit());
+    broker.visit_cluster();
     serve_console(&broker, control::router(&broker), console);
     Ok((broker, url))
 }

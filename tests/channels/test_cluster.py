@@ -40,3 +40,22 @@ def test_one_node_speaks_any_takes_a_click_and_another_takes_over(tmp_path, stan
         slack.shows(third, "Rejected by admin")
         wait_until(lambda: len(cards()) >= 5)
         assert refund(on(survivor, agent), 6000).ok and len(cards()) == 5
+
+
+def test_a_card_is_closed_when_a_redis_restart_voids_its_approval(tmp_path, stand_in):
+    slack = Slack(stand_in("slack.test"))
+    with closing(Cluster(tmp_path, stand_in("billing.test"))) as cluster:
+        cluster.policy += slack.toml('{ U0APPROVER = "admin" }')
+        (node,) = cluster.start(1)
+        node.secret("slack-bot", BOT_TOKEN)
+        node.secret("slack-app", APP_TOKEN)
+        ask(node.task("support"))
+        (card,) = wait_until(
+            lambda: [
+                ts for ts, sent in list(slack.messages.items()) if " asks for " in sent["text"]
+            ]
+        )
+        settled(node)
+        cluster.redis.stop()
+        cluster.redis.start()
+        wait_until(lambda: not slack.buttons(card))

@@ -118,3 +118,12 @@ def test_a_cluster_gets_a_new_master_key_node_by_node(cluster):
         node.env["KEYLEASH_MASTER_KEY"] = key
         node.serve()
     assert outcome(nodes[0], nodes[1].task("support")) == "ok"
+
+
+def test_a_restore_lifts_no_freeze(keyleash, api):
+    keyleash.write_policy(billing.policy(api))
+    keyleash.run("backup", "saved")
+    keyleash.run("freeze", "--service", "billing")
+    keyleash.run("restore", "saved")
+    keyleash.serve()
+    assert refusal(billing.note(keyleash.task("support"))) == (403, "frozen")

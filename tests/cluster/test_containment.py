@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from cluster.nodes import on
+from cluster.nodes import on, outcome
 from harness import billing, refusal
 
 
@@ -25,3 +25,13 @@ def test_a_daily_sum_is_exact_across_nodes_and_tasks(cluster):
         assert sum(pool.map(lambda agent: billing.refund(agent, 70).ok, agents * 8)) == 14
     assert billing.refund(agents[0], 20).ok
     assert not any(billing.refund(agent, 1).ok for agent in agents)
+
+
+def test_another_nodes_server_table_is_no_policy_change(cluster):
+    cluster.policy += '[detections]\npolicy_change = "kill"\n'
+    (first,) = cluster.start(1)
+    agent = first.task("support")
+    (second,) = cluster.start(1)
+    assert outcome(second, agent) == "ok"
+    second.reload(cluster.policy.replace("5000", "6000"))
+    assert outcome(first, agent) == "token_revoked"

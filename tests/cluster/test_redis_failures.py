@@ -7,6 +7,7 @@ import requests
 
 from cluster.nodes import on, outcome, settled_outcome, wait_for_recoveries
 from harness import billing, refusal, wait_until
+from harness.redis import free_port
 from harness.streams import open_stream
 
 
@@ -73,6 +74,7 @@ def test_a_kill_that_only_a_dead_node_knows_of_still_holds(cluster):
     cluster.fail_over(replica)
     assert settled_outcome(second, killed) == "token_revoked"
     assert outcome(second, second.task("support")) == "ok"
+    second.recorded(kind="task_end", task_id=killed.task_id)
 
 
 def test_a_kill_while_redis_is_down_is_kept_across_a_crash_and_says_so(cluster):
@@ -119,3 +121,33 @@ def test_nodes_follow_sentinel_to_a_new_master(cluster):
 def test_a_redis_that_may_drop_keys_is_refused(cluster):
     cluster.redis.cli("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
     assert "noeviction" in cluster.home().fails("serve")
+
+
+def test_a_start_that_never_joined_leaves_the_home_embedded(keyleash, api):
+    assert "cannot reach" in keyleash.fails(
+        "serve", env={"KEYLEASH_STORE": f"redis://127.0.0.1:{free_port()}"}
+    )
+    keyleash.serve(billing.policy(api))
+    assert billing.read(keyleash.task("support")).ok
+
+
+def test_with_redis_away_a_stop_is_clean_and_every_kill_is_on_record(cluster):
+    (node,) = cluster.start(1)
+    tasks = [node.task("support").task_id for _ in range(2)]
+    cluster.redis.stop(signal.SIGTERM)
+    assert "kept on this node" in node.fails("kill", "--task", tasks[0])
+    assert node.stop() == 0 and "Redis is away" in node.log
+    assert "kept on this node" in node.fails("kill", "--task", tasks[1])
+    kinds = [record["kind"] for record in node.audit("--local")]
+    assert [kind for kind in kinds if kind in ("kill", "stop")] == ["kill", "stop", "kill"]
+
+
+def test_a_freeze_on_a_node_that_has_missed_a_thaw_holds(cluster):
+    first, second = cluster.start(2)
+    agent = first.task("support")
+    first.run("freeze")
+    cluster.wire(second).is_cut = True
+    first.run("thaw")
+    assert "kept on this node" in second.fails("freeze")
+    cluster.wire(second).lead_to(cluster.redis)
+    wait_until(lambda: billing.note(agent).headers.get("keyleash-code") == "frozen")

@@ -56,6 +56,14 @@ impl Broker {
         Ok(Some(following))
     }
 
+    /// For one command, which takes in what the others have done only when it has a turn.
+    pub fn visit_cluster(self: &Arc<Self>) {
+        if let Some(cluster) = self.store.cluster() {
+            self.add_followers();
+            cluster.visit();
+        }
+    }
+
     pub async fn list_nodes(&self, user: &User) -> Refused<Vec<NodeInfo>> {
         require_any(user, &[Role::Admin, Role::Security])?;
         self.nodes().await
@@ -70,6 +78,7 @@ impl Broker {
     pub(super) fn end_stopped_agents(&self) -> Ended {
         let ended = self.tokens.tree().kill_where(|node| self.agents.stopped(&node.agent).is_some());
         self.approvals.end_with(&ended.nodes);
+        self.record_tops(Subject::new("kill"), &ended, &json!({ "detail": "killed" }));
         ended
     }
 
@@ -124,9 +133,13 @@ impl Member for Node {
             }
         };
         tracing::warn!("{detail}");
-        audit.record(
-            &Subject::new("recovery"),
-            &json!({ "detail": detail, "approvals": voided, "tokens": ended.nodes.len() }),
+        let subject = Subject::new("recovery");
+        audit
+            .record(&subject, &json!({ "detail": detail, "approvals": voided, "tokens": ended.nodes.len() }));
+        self.broker.record_tops(
+            subject,
+            &ended,
+            &json!({ "detail": "ended, since Redis may have lost a kill" }),
         );
     }
 

@@ -33,8 +33,7 @@ impl Broker {
     pub async fn revoke(&self, token_id: &str) -> Refused<()> {
         let kill = Kill { target: KillTarget::Token(token_id.to_owned()), reason: None };
         match self.end(Subject::new("revoke"), kill).await {
-            // Whoever ended it may not have reached the disk yet.
-            Err(refusal) if refusal.code() == Code::NotFound => self.store.flush().durable().await,
+            Err(refusal) if refusal.code() == Code::NotFound => Ok(()),
             ended => ended.map(drop),
         }
     }
@@ -66,8 +65,9 @@ impl Broker {
         if self.store.check_current().is_err() {
             return;
         }
-        let ended = self.tokens.tree().sweep(now.as_second());
-        if self.store.is_leader() {
+        let is_leader = self.store.is_leader();
+        let ended = self.tokens.tree().sweep(now.as_second(), is_leader);
+        if is_leader {
             for root in ended.roots() {
                 self.audit.record(&Subject::new("task_end").token(root), &json!({ "detail": "expired" }));
             }
@@ -84,8 +84,12 @@ impl Broker {
     ) -> Refused<KillReceipt> {
         let (started, time) = (Instant::now(), Timestamp::now());
         let by = subject.user.unwrap_or("its holder").to_owned();
-        let (ended, keys_cancelled) =
-            self.cut_down(&target, Stop { by: by.clone(), time, reason: reason.clone() })?;
+        let stop = Stop { by: by.clone(), time, reason: reason.clone() };
+        let (ended, keys_cancelled) = match self.cut_down(&target, stop) {
+            Ok(cut) => cut,
+            // Whoever ended it may not have reached the disk yet.
+            Err(unknown) => return self.store.flush().durable().await.and(Err(unknown)),
+        };
         let revoking = self.revoke_upstream(&ended);
         let mut receipt = KillReceipt {
             tasks: ended.roots().map(|root| root.task.id.clone()).collect(),
@@ -107,7 +111,7 @@ impl Broker {
             tokio::join!(self.flush(), drain(ended.nodes.iter().map(|node| &**node).collect()));
         durable.map_err(|refusal| {
             Refusal::new(refusal.code(), format!("the tokens are dead on this node, but {refusal}"))
-                .next_step("the gateway keeps trying; repeat the command to see when it has succeeded")
+                .next_step("the gateway keeps trying; repeat the command until this error is gone")
         })?;
         let node = |node: NodeInfo| NodeReceipt { applied: node.is_serving(), name: node.name };
         receipt.nodes = self.nodes().await.unwrap_or_default().into_iter().map(node).collect();
@@ -152,17 +156,17 @@ impl Broker {
         let (Some(top), KillTarget::Task(_) | KillTarget::Token(_)) = (ended.nodes.first(), target) else {
             let agent = if let KillTarget::Agent(agent) = target { Some(agent.as_str()) } else { None };
             let seq = self.audit.record(&Subject { agent, ..subject }, &details);
-            // So that each task's own trail says how it ended.
-            for top in ended.tops() {
-                let kind = if top.parent.is_none() { "task_end" } else { "revoke" };
-                self.audit.record(
-                    &Subject { kind, ..subject.token(top) },
-                    &json!({ "kill": seq, "detail": "killed" }),
-                );
-            }
-            return;
+            return self.record_tops(subject, ended, &json!({ "kill": seq, "detail": "killed" }));
         };
         self.audit.record(&subject.token(top), &details);
+    }
+
+    /// So that each task's own trail says how it ended.
+    pub(super) fn record_tops(&self, subject: Subject<'_>, ended: &Ended, details: &serde_json::Value) {
+        for top in ended.tops() {
+            let kind = if top.parent.is_none() { "task_end" } else { "revoke" };
+            self.audit.record(&Subject { kind, ..subject.token(top) }, details);
+        }
     }
 }
 

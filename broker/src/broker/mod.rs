@@ -163,7 +163,9 @@ impl Broker {
             }
             Ok(())
         };
-        tokio::try_join!(self.store.flush().durable(), recorded).map(drop)
+        // A failure of one must not let the process end before the other is on disk.
+        let (stored, recorded): (_, Refused<()>) = tokio::join!(self.store.flush().durable(), recorded);
+        stored.and(recorded)
     }
 
     /// Check it before a change that gives something.

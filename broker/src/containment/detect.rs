@@ -36,6 +36,8 @@ type Recent = VecDeque<(Instant, String)>;
 #[derive(Serialize, Deserialize)]
 struct LastPolicy {
     digest: String,
+    /// Without `[server]`, which differs from node to node.
+    shared_digest: String,
     on_change: Response,
 }
 
@@ -134,11 +136,15 @@ impl Broker {
     /// The stricter of the old and the new policy decides, or a change could hide itself.
     pub fn detect_policy_change(&self, user: Option<&str>) {
         let policy = &self.config().policy;
-        let (digest, on_change) =
-            (policy.digest().to_owned(), policy.detections().response(Detection::PolicyChange));
-        let last =
-            self.containment.occurrences.last_policy.write().put("policy", LastPolicy { digest, on_change });
-        if let Some(last) = last.filter(|last| last.digest != policy.digest()) {
+        let on_change = policy.detections().response(Detection::PolicyChange);
+        let (digest, shared_digest) = (policy.digest().to_owned(), policy.shared_digest().to_owned());
+        let current = LastPolicy { digest, shared_digest, on_change };
+        let last = self.containment.occurrences.last_policy.write().put("policy", current);
+        let differs = |last: &LastPolicy| match self.store.cluster() {
+            Some(_) => last.shared_digest != policy.shared_digest(),
+            None => last.digest != policy.digest(),
+        };
+        if let Some(last) = last.filter(differs) {
             let by = user.map(|user| format!(", by {user}")).unwrap_or_default();
             let detail = format!("from {:.12} to {:.12}{by}", last.digest, policy.digest());
             self.respond(Finding::general(Detection::PolicyChange, detail), on_change.max(last.on_change));

@@ -126,7 +126,8 @@ impl Broker {
     /// It takes effect at once, and is durable with the next flush. Freezing again changes nothing.
     pub(super) fn impose_freeze(&self, by: &str, target: FreezeTarget, reason: Option<String>) -> Frozen {
         let (id, mut imposed) = (target.to_string(), self.containment.freezes.imposed.write());
-        if let Some(freeze) = imposed.get(&id) {
+        // A node that is cut off may have missed a thaw.
+        if let Some(freeze) = imposed.get(&id).filter(|_| self.store.check_current().is_ok()) {
             return Frozen { freeze: freeze.clone(), approvals: Vec::new() };
         }
         let freeze = Freeze { target, by: by.to_owned(), reason, since: Timestamp::now(), until: None };

@@ -34,6 +34,7 @@ pub fn router(broker: &Arc<Broker>) -> Router {
         router
             .fallback(async || StatusCode::NOT_FOUND)
             .layer(from_fn_with_state(broker.clone(), sign_in))
+            .layer(from_fn_with_state(broker.clone(), flush_for_command))
             .layer(DefaultBodyLimit::max(API_BODY_BYTES))
             .layer(map_response(as_problem))
     };
@@ -55,6 +56,15 @@ fn api(guard: impl FnOnce(Router<Arc<Broker>>) -> Router<Arc<Broker>>) -> Api {
         .route("/openapi.json", get(async || Json(&*DESCRIPTION), "This description"))
         .route("/policy.schema.json", get(async || Json(&*POLICY_SCHEMA), "The policy file's JSON Schema"))
         .nest("/v1", api)
+}
+
+/// With no gateway running, the process may end as soon as it has its answer.
+async fn flush_for_command(State(broker): State<Arc<Broker>>, request: Request, next: Next) -> Response {
+    let response = next.run(request).await;
+    if broker.endpoints.is_for_one_command {
+        broker.flush().await.ok();
+    }
+    response
 }
 
 /// Gives every route its user, and records whoever is turned away.

@@ -154,13 +154,20 @@ impl<B: Batch> GroupCommit<B> {
 }
 
 impl Commit {
-    pub async fn durable(mut self) -> Refused<()> {
-        match self.progress.wait_for(|progress| progress.written >= self.batch || progress.failing).await {
-            Ok(progress) if progress.unshared >= self.batch.max(1) => Err(Refusal::new(
+    pub async fn durable(self) -> Refused<()> {
+        match self.on_disk().await? {
+            Reach::Everywhere => Ok(()),
+            Reach::ThisNode => Err(Refusal::new(
                 Code::StoreUnavailable,
                 "the change is kept on this node, but has not reached the others through Redis",
             )),
-            Ok(progress) if progress.written >= self.batch => Ok(()),
+        }
+    }
+
+    pub async fn on_disk(mut self) -> Refused<Reach> {
+        match self.progress.wait_for(|progress| progress.written >= self.batch || progress.failing).await {
+            Ok(progress) if progress.unshared >= self.batch.max(1) => Ok(Reach::ThisNode),
+            Ok(progress) if progress.written >= self.batch => Ok(Reach::Everywhere),
             _ => Err(unwritable(self.name)),
         }
     }

@@ -28,7 +28,7 @@ impl Place {
         match named.or_else(|| policy.server().store.clone()) {
             Some(url) => Ok(Self::Redis(url)),
             // What the embedded store holds is from before, and knows nothing of kills since.
-            None if home.mirror_file().exists() => bail!(
+            None if Mirror::of_member(&home.mirror_file())?.is_some() => bail!(
                 "this home is a node of a cluster, but neither the policy nor {STORE_VARIABLE} names a store; \
                  to leave the cluster, see the runbook"
             ),
@@ -54,13 +54,10 @@ impl Place {
 
     /// What a backup holds, as this node has it. Safe beside a running gateway.
     pub fn lasting_records(home: &Home) -> anyhow::Result<Vec<Plain>> {
-        let mut records = match home.mirror_file().exists() {
-            true => Mirror::open(&home.mirror_file())?.records("")?,
-            false => Vec::new(),
+        let mut records = match Mirror::of_member(&home.mirror_file())? {
+            Some(mirror) => mirror.records("")?,
+            None => Sqlite::open(&home.store_file())?.records()?,
         };
-        if records.is_empty() {
-            records = Sqlite::open(&home.store_file())?.records()?;
-        }
         records.retain(Plain::is_lasting);
         Ok(records)
     }

@@ -130,8 +130,9 @@ impl Tree {
         self.nodes.values().for_each(|node| node.cut(&mut OpenWork::default()));
     }
 
-    /// Cuts the work of tokens that have expired, and clears away those that can no longer be renewed.
-    pub fn sweep(&mut self, now: i64) -> Ended {
+    /// Cuts the work of tokens that have expired. The leader, who records it, clears away those that can no
+    /// longer be renewed.
+    pub fn sweep(&mut self, now: i64, is_leader: bool) -> Ended {
         let later = self.due.split_off(&(now + 1));
         let mut tasks = HashSet::new();
         for node in
@@ -141,7 +142,7 @@ impl Tree {
                 continue;
             }
             node.cut(&mut OpenWork::default());
-            if now >= clearing_time(&node) {
+            if is_leader && now >= clearing_time(&node) {
                 tasks.insert(node.task.id.clone());
             } else {
                 self.due.entry(clearing_time(&node)).or_default().push(Arc::downgrade(&node));

@@ -92,6 +92,9 @@ impl<M: Member> Follow<M> {
         while !self.is_leaving.load(Ordering::SeqCst) {
             let Err(error) = self.follow() else { continue };
             self.cluster.epoch.lock().take();
+            // So that it takes up the leader's work afresh, with all that it has missed.
+            self.cluster.is_leader.store(false, Ordering::Relaxed);
+            self.member.see_nodes(&[]);
             if !std::mem::replace(&mut self.is_cut_off, true) {
                 tracing::error!("cut off from {}: {error:#}", self.cluster.address);
             }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
@@ -10,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use super::link::{Found, Link};
 use super::mirror::Mirror;
 use super::row::{Row, SealedRow, Version};
-use super::{Address, Cluster, ROWS_IN_A_CALL, seal_all};
+use super::{Address, Cluster, ROWS_IN_A_CALL, VISITING, seal_all};
 use crate::random;
 use crate::store::{FINAL_RANK, MasterKey, Plain, is_volatile};
 
@@ -145,6 +146,16 @@ impl Cluster {
         newer.sort_by_cached_key(depth);
         self.push(&newer).inspect_err(|_| drop(self.epoch.lock().take()))?;
         Ok(applied)
+    }
+
+    /// Gives a single command what a node under a lease has already: all that was committed so far.
+    pub(super) fn catch_up(&self) -> anyhow::Result<()> {
+        if self.lease_end.load(Ordering::SeqCst) != VISITING {
+            return Ok(());
+        }
+        let tail = self.push(&[])?;
+        let (rows, _) = self.with_link(|link| snapshot(link, tail))?;
+        self.take_in(rows.into_values().collect())
     }
 
     pub(super) fn take_in(&self, mut rows: Vec<SealedRow>) -> anyhow::Result<()> {

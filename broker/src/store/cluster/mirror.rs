@@ -20,6 +20,16 @@ impl Mirror {
         open_database(path, FORMATS).map(Self)
     }
 
+    /// None unless the home has been in a cluster. A start that failed to join one leaves a file too.
+    pub fn of_member(path: &Path) -> anyhow::Result<Option<Self>> {
+        if !path.exists() {
+            return Ok(None);
+        }
+        let mirror = Self::open(path)?;
+        let is_member = mirror.own("cluster")?.is_some();
+        Ok(is_member.then_some(mirror))
+    }
+
     /// A fact about this node, such as its name or its cluster.
     pub fn own(&self, name: &str) -> anyhow::Result<Option<String>> {
         Ok(self.0.query_row("SELECT value FROM own WHERE name = ?1", [name], |row| row.get(0)).optional()?)

@@ -39,6 +39,8 @@ use crate::refusal::{Refusal, Refused};
 const LEASE: Duration = Duration::from_secs(2);
 /// What the others wait, which leaves the node time to end its streams.
 const LEASE_IN_REDIS_MS: u64 = 2300;
+/// The lease of a single command, which follows no log.
+const VISITING: u64 = u64::MAX;
 /// Lua takes only so many values in one call.
 const ROWS_IN_A_CALL: usize = 1000;
 
@@ -76,7 +78,7 @@ impl Cluster {
     /// For one command, which serves no agent and so needs no lease.
     pub fn visit(&self) {
         if self.is_linked() {
-            self.lease_end.store(u64::MAX, Ordering::SeqCst);
+            self.lease_end.store(VISITING, Ordering::SeqCst);
         }
     }
 

@@ -40,13 +40,23 @@ impl Store {
         while started.elapsed() < 2 * longest {
             cluster.check_current()?;
             let request = request.clone();
-            if blocking(cluster, move |cluster| cluster.call("lock", request)).await? {
+            if blocking(cluster, move |cluster| cluster.take_lock(request)).await? {
                 // Under a lease, this node has all that the last holder committed.
                 return cluster.check_current().map(|()| turn);
             }
             tokio::time::sleep(POLL).await;
         }
         Err(not_current())
+    }
+}
+
+impl Cluster {
+    fn take_lock(&self, request: (String, String, u64)) -> anyhow::Result<bool> {
+        let is_taken: bool = self.call("lock", request)?;
+        if is_taken {
+            self.catch_up()?;
+        }
+        Ok(is_taken)
     }
 }
 
