@@ -75,6 +75,23 @@ def test_a_command_runs_once_for_many_calls_and_without_the_master_key(keyleash,
     assert (keyleash.home / "runs").read_text() == "x"
 
 
+@pytest.mark.parametrize("right", ["allow", "ask"])
+def test_a_call_that_waited_for_its_secret_is_judged_by_the_policy_then_in_force(
+    keyleash, api, right
+):
+    code = "import os, time; open('begun', 'w')\n"
+    code += "for _ in range(1000): os.path.exists('go') or time.sleep(0.02)\nprint('k' * 20)"
+    tables = policy(api, 'credential = { secret = "key" }', f"[secrets.key]\n{python(code)}")
+    keyleash.serve(tables.replace("allow =", f"{right} ="))
+    agent = keyleash.task("worker")
+    call = background(lambda: agent.get(URL, headers={"prefer": "wait=0"}))
+    wait_until((keyleash.home / "begun").exists)
+    keyleash.reload(tables.replace('"api:@read", ', ""))
+    (keyleash.home / "go").touch()
+    assert refusal(call.result(PATIENCE)) == (403, "not_granted")
+    assert not api.requests
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [

@@ -81,6 +81,8 @@ impl RequestBody {
         {
             self.awaits_continue = false;
             Box::pin(body.read_ahead(&request.headers, &node.usage)).await?;
+            // The agent chose how long that took.
+            trail.refresh(node);
         }
         Ok(())
     }

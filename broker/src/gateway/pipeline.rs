@@ -117,13 +117,17 @@ async fn permit(
             {
                 check_sendable(broker, &config, &call, node, request).await?;
                 body.watch(call.form_watch());
-                Some(Clearance::Allowed(allowed))
+                trail.is_current(node).then_some(Clearance::Allowed(allowed))
             }
             (Some(Decision::Ask(asked)), Some(whole)) => {
                 check_sendable(broker, &config, &call, node, request).await?;
                 Box::pin(trail.bill(&call, node)?.check()).await?;
                 let question = Question { config: &config, call: &call, asked, request, body: whole };
-                Box::pin(question.ask(broker, flight, &mut hold_until)).await?
+                if trail.is_current(node) {
+                    Box::pin(question.ask(broker, flight, &mut hold_until)).await?
+                } else {
+                    None
+                }
             }
             (None | Some(Decision::Ask(_) | Decision::Allow(_)), _) => {
                 Box::pin(body.read(&call, &request.headers, &node.usage)).await?;
@@ -139,6 +143,7 @@ async fn permit(
     }
 }
 
+/// Waits if the credential must be fetched.
 async fn check_sendable(
     broker: &Broker,
     config: &Config,

@@ -153,8 +153,16 @@ impl<'a> Trail<'a> {
 
     /// Takes up the policy that is in force by now.
     pub fn refresh(&mut self, node: &Node) {
-        let trial = self.broker.trials.config(node, self.authority.as_ref());
-        self.config = trial.unwrap_or_else(|| self.broker.config());
+        self.config = self.in_force(node);
+    }
+
+    /// False after a reload.
+    pub fn is_current(&self, node: &Node) -> bool {
+        Arc::ptr_eq(&self.config, &self.in_force(node))
+    }
+
+    fn in_force(&self, node: &Node) -> Arc<Config> {
+        self.broker.trials.config(node, self.authority.as_ref()).unwrap_or_else(|| self.broker.config())
     }
 
     pub fn describe(&mut self, call: &Call<'_>) {
