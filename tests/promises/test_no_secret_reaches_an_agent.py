@@ -99,7 +99,8 @@ def test_a_reply_that_cannot_be_read_is_not_passed_on(agent, api):
 
 
 def test_a_range_cannot_fetch_it_in_pieces(agent, api):
-    assert refusal(read(agent, headers={"range": "bytes=0-5"}))[0] in (400, 403)
+    for name in ["range", "request-range", "x-ms-range"]:
+        assert refusal(read(agent, headers={name: "bytes=0-5"})) == (403, "not_granted"), name
     assert api.requests == []
 
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::{AbortHandle, Abortable};
 use http::Request;
-use http::header::RANGE;
 use hyper::body::Incoming;
 use keyleash_policy::{Call, Decision};
 use keyleash_sdk::Code;
@@ -23,6 +22,7 @@ use crate::credentials::Keyring;
 use crate::evidence::trace_context;
 use crate::listen::Seat;
 use crate::refusal::{Refusal, Refused};
+use crate::scrub::asks_for_range;
 use crate::tokens::{Flight, Node, Work};
 
 pub async fn handle(broker: Arc<Broker>, seat: Arc<Seat>, way: Way, request: Request<Incoming>) -> Response {
@@ -152,7 +152,7 @@ async fn check_sendable(
     request: &Outgoing,
 ) -> Refused<()> {
     protocols::check(call, broker)?;
-    if call.service().has_credential() && request.headers.contains_key(RANGE) && !call.allows_range() {
+    if call.service().has_credential() && asks_for_range(&request.headers) && !call.allows_range() {
         return Err(Refusal::new(
             Code::NotGranted,
             "a Range could split a secret in the reply, where it would escape masking",

@@ -15,7 +15,7 @@ mod websocket;
 
 pub use body::Scrubbed;
 pub use coding::{DecodeError, Unreadable, decode_body, is_compressed};
-pub use negotiate::{reply, restrict_request};
+pub use negotiate::{asks_for_range, reply, restrict_request};
 pub use scrubber::Scrubber;
 pub use websocket::relay_websocket;
 

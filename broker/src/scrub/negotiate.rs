@@ -26,6 +26,11 @@ static MESSAGE_ENCODINGS: [HeaderName; 2] =
 const CHECKSUMS: [&str; 6] =
     ["content-md5", "content-digest", "repr-digest", "digest", "x-amz-checksum-", "x-goog-hash"];
 
+/// Apache and Azure Storage each have a second name for `Range`.
+pub fn asks_for_range(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| matches!(name.as_str(), "range" | "request-range" | "x-ms-range"))
+}
+
 /// Narrows what a request accepts to what the scrubber can read.
 pub fn restrict_request(headers: &mut HeaderMap) {
     if !list(headers, &ACCEPT_ENCODING).all(is_readable) {
