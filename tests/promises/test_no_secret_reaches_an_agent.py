@@ -78,6 +78,22 @@ def test_it_is_masked_wherever_the_stream_is_cut(agent, api):
     assert not leaks(received)
 
 
+@pytest.mark.parametrize("media_type", ["application/json", "text/html"])
+def test_a_password_is_masked_whole_whatever_it_holds(keyleash, agent, api, media_type):
+    password = b'Qx7]vm2 Kp"9>Tz4}Lr'
+    keyleash.secret("billing-key", password.decode())
+
+    @api.route("GET *")
+    def trickle(exchange):
+        exchange.start(headers={"content-type": media_type})
+        for byte in password:
+            exchange.write(bytes([byte]))
+            api.closed.wait(0.003)
+        exchange.end()
+
+    assert read(agent).content == b"*" * len(password)
+
+
 @pytest.mark.parametrize(
     ("encoding", "compress"),
     [("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstandard.compress)],

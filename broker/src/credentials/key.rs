@@ -20,7 +20,7 @@ pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.
 pub(super) struct Key {
     form: Form,
     secret: Zeroizing<Vec<u8>>,
-    /// For a secret that is too short to be masked everywhere.
+    /// For a secret that is too short to be masked everywhere, or that holds a delimiter.
     scrubber: Option<Scrubber>,
 }
 
@@ -33,7 +33,8 @@ pub(super) enum Form {
 
 impl Key {
     pub(super) fn new(form: Form, secret: &[u8]) -> Self {
-        let scrubber = (!is_unmistakable(secret)).then(|| Scrubber::new([secret]));
+        let short = (!is_unmistakable(secret)).then(|| Scrubber::new([secret]));
+        let scrubber = short.into_iter().chain(Scrubber::keeping_whole(secret)).reduce(|a, b| a.and(&b));
         Self { form, secret: secret.to_vec().into(), scrubber }
     }
 

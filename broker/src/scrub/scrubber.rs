@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::sieve::Sieve;
 use super::spellings::spellings;
+use super::stream::Unit;
 
 /// Valid in a header name, a JSON string and a URL.
 const MASK: u8 = b'*';
@@ -20,18 +21,28 @@ const LONG: usize = 16;
 #[derive(Clone, Default)]
 pub struct Scrubber {
     sieves: Vec<Arc<Sieve>>,
+    /// No stream is released in smaller units.
+    pub(super) least_unit: Unit,
 }
 
 impl Scrubber {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let (long, short) =
             secrets.into_iter().flat_map(spellings).partition(|pattern| pattern.len() >= LONG);
-        Self { sieves: [long, short].into_iter().filter_map(Sieve::new).map(Arc::new).collect() }
+        let sieves = [long, short].into_iter().filter_map(Sieve::new).map(Arc::new).collect();
+        Self { sieves, least_unit: Unit::Word }
+    }
+
+    /// Keeps a stream from being released at a delimiter that `key` holds. None if it holds none.
+    pub fn keeping_whole(key: &[u8]) -> Option<Self> {
+        let least_unit = Unit::holding(key);
+        (least_unit > Unit::Word).then(|| Self { sieves: Vec::new(), least_unit })
     }
 
     /// A scrubber for the secrets of both. It shares their tables, so it is cheap to make.
     pub fn and(&self, other: &Self) -> Self {
-        Self { sieves: self.sieves.iter().chain(&other.sieves).cloned().collect() }
+        let sieves = self.sieves.iter().chain(&other.sieves).cloned().collect();
+        Self { sieves, least_unit: self.least_unit.max(other.least_unit) }
     }
 
     /// Masks in place, and tells whether there was anything to mask.

@@ -4,9 +4,10 @@
 //! to [`WINDOW`] of them. Which bytes those are follows from the stream alone. Were it to follow from the
 //! secrets, an agent could have a guess echoed and learn from the delay whether it was right.
 //!
-//! A secret with no delimiter in it is masked whole however the stream is cut. If one holds a delimiter and
-//! the cut falls after that, what was released stays released and the rest is masked. The lines of a PEM key
-//! are searched for one by one for this reason.
+//! A secret with no delimiter in it is masked whole however the stream is cut. If the call's own key holds
+//! one, the reply is taken in a larger [`Unit`]. That choice is made once for the key, so no guess can move it.
+//! Of any other secret that is cut after a delimiter, what was released stays released and the rest is masked.
+//! The lines of a PEM key are searched for one by one for this reason.
 
 use std::mem;
 use std::sync::Arc;
@@ -17,9 +18,10 @@ use super::WINDOW;
 use super::scrubber::{Scrubber, cover, covered};
 
 /// The unit in which a stream's reader takes it. The larger the unit, the fewer the delimiters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Unit {
     /// Nothing is known about the stream.
+    #[default]
     Word,
     JsonValue,
     Line,
@@ -28,6 +30,12 @@ pub(super) enum Unit {
 }
 
 impl Unit {
+    /// The smallest that does not cut `secret`, unless that has several lines.
+    pub(super) fn holding(secret: &[u8]) -> Self {
+        let holds = |unit: &Self| secret.chunks(WINDOW).all(|part| unit.unfinished(part) == part.len());
+        [Self::Word, Self::JsonValue].into_iter().find(holds).unwrap_or(Self::Line)
+    }
+
     /// How many bytes at the end of `piece` follow its last delimiter, up to [`WINDOW`].
     fn unfinished(self, piece: &[u8]) -> usize {
         let tail = last(piece, WINDOW);
@@ -53,6 +61,7 @@ pub(super) struct Masker {
 
 impl Masker {
     pub(super) fn new(scrubber: Arc<Scrubber>, unit: Unit) -> Self {
+        let unit = unit.max(scrubber.least_unit);
         Self { scrubber, unit, seen: Vec::new(), held: Vec::new(), masked: false }
     }
 

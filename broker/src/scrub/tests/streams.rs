@@ -38,6 +38,22 @@ proptest! {
     }
 
     #[test]
+    fn the_key_of_the_call_is_masked_whole_whatever_delimiters_it_holds(
+        key in "[a-z]{4}[a-z \t\"}>é\\]]{4,40}[a-z]{4}",
+        unit in units(),
+        sizes in sizes(),
+    ) {
+        let own = Scrubber::keeping_whole(key.as_bytes()).unwrap_or_default();
+        let mut masker = Masker::new(scrubber(&key).and(&own).into(), unit);
+        let (text, mut masked) = (format!("1 {key} 2"), Vec::new());
+        for piece in cut(text.as_bytes(), &sizes) {
+            masked.extend(masker.push(Bytes::copy_from_slice(piece)).concat());
+        }
+        masked.extend(masker.finish(Bytes::new()).concat());
+        prop_assert_eq!(String::from_utf8(masked).unwrap(), format!("1 {} 2", stars(&key)));
+    }
+
+    #[test]
     fn what_is_held_back_does_not_depend_on_the_secret(
         secret in "[a-z][a-z \n]{8,60}[a-z]",
         guessed in 0..70usize,
