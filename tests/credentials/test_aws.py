@@ -18,7 +18,7 @@ from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
 from credentials.support import URL, assert_nowhere, echoing, policy
-from harness import PATIENCE, refusal
+from harness import PATIENCE, background, refusal
 
 PLACEHOLDER = {"aws_access_key_id": "placeholder", "aws_secret_access_key": "placeholder"}
 EVERYTHING = {
@@ -97,6 +97,26 @@ def test_streamed_and_multipart_uploads_come_back_whole(keyleash, agent, moto):
     assert b"STREAMING-UNSIGNED-PAYLOAD-TRAILER" in markers
     assert s3.list_objects_v2(Bucket="uploads", Prefix="reports")["KeyCount"] == 3
     assert_nowhere(keyleash, moto[1]["SecretAccessKey"])
+
+
+@pytest.mark.parametrize("media_type", ["binary/octet-stream", "application/json"])
+def test_an_upload_can_be_held_and_the_approver_sees_the_object(keyleash, agent, media_type):
+    s3, text = client(agent, "s3"), '{"total": 7}'
+    s3.create_bucket(Bucket="held")
+    tables = keyleash.policy_file.read_text()
+    keyleash.policy_file.write_text(tables + '\napprove_from = "write"')
+    keyleash.run("reload")
+    upload = background(
+        lambda: s3.put_object(Bucket="held", Key="a", Body=text, ContentType=media_type)
+    )
+    approval = keyleash.pending()[0]
+    assert ["content-encoding", "aws-chunked"] in approval["request"]["headers"]
+    assert approval["request"]["body"] == text
+    keyleash.run("approve", approval["id"])
+    upload.result(PATIENCE)
+    keyleash.policy_file.write_text(tables)
+    keyleash.run("reload")
+    assert s3.get_object(Bucket="held", Key="a")["Body"].read() == text.encode()
 
 
 def test_other_services_get_the_hash_of_the_body_and_a_wrong_key_is_noticed(keyleash, agent):

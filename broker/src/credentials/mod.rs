@@ -13,7 +13,7 @@ mod secrets;
 mod slot;
 mod sources;
 
-pub use aws::access_key_id;
+pub use aws::{access_key_id, unframe};
 pub use github::revoke;
 pub use keyring::{Attached, Keyring};
 pub use masks::is_unmistakable;

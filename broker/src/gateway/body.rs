@@ -21,6 +21,7 @@ use tokio::time::error::Elapsed;
 use super::Outgoing;
 use super::trail::Trail;
 use crate::containment::{Inbound, Lookout};
+use crate::credentials::unframe;
 use crate::limits::{BODY_READ_TIME, Share, Usage};
 use crate::refusal::{Refusal, Refused};
 use crate::scrub::{DecodeError, decode_body};
@@ -117,10 +118,13 @@ impl RequestBody {
         }
         let sent =
             tokio::time::timeout(BODY_READ_TIME, self.collect(limit, &mut counted)).await.map_err(slow)??;
-        let decoded = decode_body(headers, sent.clone(), limit).await.map_err(|error| match error {
-            DecodeError::TooLarge { limit } => too_large(limit),
-            DecodeError::Unreadable(_) => Refusal::ambiguous(error.to_string()),
-        })?;
+        let decoded = match unframe(call.service(), headers, &sent) {
+            Some(object) => object?,
+            None => decode_body(headers, sent.clone(), limit).await.map_err(|error| match error {
+                DecodeError::TooLarge { limit } => too_large(limit),
+                DecodeError::Unreadable(_) => Refusal::ambiguous(error.to_string()),
+            })?,
+        };
         if decoded.as_ptr() != sent.as_ptr() {
             counted.grow(decoded.len())?;
         }

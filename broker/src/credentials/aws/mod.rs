@@ -1,5 +1,6 @@
 //! Signs afresh a request that an AWS client signed with placeholder keys.
 
+mod chunks;
 mod sigv4;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use keyleash_policy::settings::Aws;
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
+pub use self::chunks::unframe;
 use self::sigv4::{Signer, is_s3, sha256};
 use super::key::{Form, Key, sensitive};
 use super::lease::Leased;
