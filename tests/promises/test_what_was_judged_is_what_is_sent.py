@@ -154,6 +154,15 @@ def test_method_and_url_overrides_are_refused(agent, api):
     assert api.connections == []
 
 
+def test_what_a_proxy_in_front_adds_is_dropped(keyleash, api):
+    added = {"x-forwarded-host": "gw.test", "x-forwarded-proto": "https", "forwarded": "host=gw"}
+    keyleash.server["external_tls"] = "true"
+    keyleash.serve(billing.policy(api))
+    reply = keyleash.task("support").direct("GET", "/s/billing/v1/invoices/in_1", headers=added)
+    assert reply.status_code == 200
+    assert not added.keys() & api.requests[0].headers.keys()
+
+
 def test_a_value_given_twice_is_refused_where_a_rule_reads_it(agent, api):
     for query, body, media_type in [
         ("", b'{"amount": 9000, "amount": 10}', "json"),

@@ -126,6 +126,16 @@ impl Outgoing {
     }
 }
 
+/// What a reverse proxy adds describes the way to the gateway, and would mislead the upstream.
+pub fn remove_forwarding_headers(headers: &mut HeaderMap) {
+    let added = headers.keys().filter(|name| {
+        matches!(name.as_str(), "forwarded" | "x-real-ip") || name.as_str().starts_with("x-forwarded-")
+    });
+    for name in added.cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
 pub fn with_query(mut url: String, query: Option<&str>) -> String {
     url.extend(query.into_iter().flat_map(|query| ["?", query]));
     url

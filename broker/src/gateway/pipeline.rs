@@ -12,6 +12,7 @@ use keyleash_sdk::Code;
 use super::ask::Question;
 use super::authenticate::authenticate;
 use super::body::RequestBody;
+use super::outgoing::remove_forwarding_headers;
 use super::permit::Clearance;
 use super::placeholder::answer_token_request;
 use super::protocols::{self, Dialect};
@@ -63,6 +64,9 @@ async fn run(
     let flight = node.enter(Work::Call, stop)?;
     broker.screen_head(&node, &head.method, &head.uri, &head.headers)?;
     trail.config.check_rate(&node)?;
+    if config.policy.server().external_tls && !matches!(way, Way::Tunnel(_)) {
+        remove_forwarding_headers(&mut head.headers);
+    }
     let mut request = Outgoing::new(destination?, head, query, &broker.tokens.signer)?;
     // In base-URL mode a client's key is its Keyleash token, which it must keep.
     if !matches!(way, Way::BaseUrl)
