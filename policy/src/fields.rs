@@ -1,6 +1,6 @@
 //! Reads JSON and forms, refusing what two parsers could read differently.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 use crate::denial::brief;
 
 const MAX_DEPTH: usize = 64;
+/// A value of two bytes takes many times that once it is parsed.
+const MAX_VALUES: usize = 1_000_000;
 
 /// A parsed query or body.
 #[derive(Debug, Clone)]
@@ -25,9 +27,9 @@ impl Fields {
     }
 
     pub fn from_json(bytes: &[u8]) -> Result<Self, String> {
-        let clashes = RefCell::default();
+        let (clashes, values) = (RefCell::default(), Cell::new(0));
         let mut reader = serde_json::Deserializer::from_slice(bytes);
-        let value = Strict { depth: 0, clashes: &clashes }.deserialize(&mut reader);
+        let value = Strict { depth: 0, clashes: &clashes, values: &values }.deserialize(&mut reader);
         let value = value.and_then(|value| reader.end().map(|()| value));
         Ok(Self {
             value: value.map_err(|error| format!("is not clear JSON: {error}"))?,
@@ -42,6 +44,9 @@ impl Fields {
             .any(|pair| pair.iter().skip_while(|&&byte| byte != b';').any(|&byte| byte == b'='))
         {
             return Err("holds a `;` that some servers take for `&`".into());
+        }
+        if memchr::memchr_iter(b'&', bytes).count() >= MAX_VALUES {
+            return Err(too_many());
         }
         let mut fields = Map::new();
         for (key, value) in form_urlencoded::parse(bytes) {
@@ -73,6 +78,10 @@ pub(crate) fn fold(key: &str) -> String {
     key.to_uppercase().to_lowercase()
 }
 
+fn too_many() -> String {
+    format!("holds more than {MAX_VALUES} values")
+}
+
 fn repeats(key: &str) -> String {
     format!("repeats the key `{}`", brief(key))
 }
@@ -89,6 +98,7 @@ fn clashes(fields: &Map<String, Value>) -> BTreeSet<String> {
 struct Strict<'c> {
     depth: usize,
     clashes: &'c RefCell<BTreeSet<String>>,
+    values: &'c Cell<usize>,
 }
 
 impl Strict<'_> {
@@ -104,6 +114,10 @@ impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: serde::Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
+        self.values.set(self.values.get() + 1);
+        if self.values.get() > MAX_VALUES {
+            return Err(D::Error::custom(format!("it {}", too_many())));
+        }
         reader.deserialize_any(self)
     }
 }

@@ -61,8 +61,8 @@ pub struct FormWatch {
 }
 
 impl FormWatch {
-    /// Longer than any override, even with each letter escaped.
-    const KEPT: usize = 256;
+    /// Longer than any override, and than a part's header with a file name of 255 escaped characters.
+    const KEPT: usize = 4096;
 
     pub(crate) fn new(format: Format) -> Self {
         Self { is_multipart: format == Format::Multipart, start: Vec::new() }
@@ -77,8 +77,11 @@ impl FormWatch {
                 memchr::memchr2(b'&', b';', chunk)
             };
             let (piece, rest) = chunk.split_at(end.unwrap_or(chunk.len()));
-            self.start.extend_from_slice(piece.get(..Self::KEPT - self.start.len()).unwrap_or(piece));
-            self.check()?;
+            let kept = piece.get(..Self::KEPT - self.start.len()).unwrap_or(piece);
+            if !kept.is_empty() {
+                self.start.extend_from_slice(kept);
+                self.check()?;
+            }
             let Some((_, rest)) = rest.split_first() else { return Ok(()) };
             self.start.clear();
             chunk = rest;
@@ -94,6 +97,12 @@ impl FormWatch {
         const DISPOSITION: &[u8] = b"content-disposition:";
         if !self.start.get(..DISPOSITION.len()).is_some_and(|name| name.eq_ignore_ascii_case(DISPOSITION)) {
             return Ok(());
+        }
+        if self.start.len() == Self::KEPT {
+            return Err(Denial::ambiguous(
+                format!("a part's Content-Disposition reaches {} bytes", Self::KEPT),
+                "Give the part a shorter name.",
+            ));
         }
         let line = String::from_utf8_lossy(&self.start).to_ascii_lowercase();
         // A name counts once it is complete: `_method` is also the start of `_methods`.

@@ -108,6 +108,10 @@ fn a_streamed_form_is_watched_however_it_is_cut() {
         assert!(!passes("multipart/form-data; boundary=b", &part("_method"), size));
         assert!(passes("multipart/form-data; boundary=b", &part("\"_methods\""), size));
     }
+    for padding in [300, 5000] {
+        let padded = part("_method").replacen("; name", &format!("; x={}; name", "x".repeat(padding)), 1);
+        assert!(!passes("multipart/form-data; boundary=b", &padded, 100));
+    }
 }
 
 fn unclear_notes() -> Vec<Try> {
@@ -151,4 +155,15 @@ fn content_that_an_approver_reads_must_be_clear() {
     let policy = policy(BILLING, r#"ask = ["billing:@write"]"#);
     assert_outcomes(&policy, "request_ambiguous", unclear_notes());
     assert_outcomes(&policy, "ask", [send("POST /v1/invoices/1/notes").body("image/png", [0x89, 0, 0xff])]);
+}
+
+#[test]
+fn a_body_of_too_many_values_is_refused() {
+    let policy = policy(BILLING, r#"ask = ["billing:@write"]"#);
+    let note = || send("POST /v1/invoices/1/notes");
+    for attempt in
+        [note().json(format!("[{}0]", "0,".repeat(1_000_000))), note().form(&"&".repeat(1_000_000))]
+    {
+        assert!(attempt.denial(&policy).detail.contains("more than 1000000 values"));
+    }
 }
