@@ -35,12 +35,13 @@ def test_trace_draws_the_whole_path(keyleash, story):
     [below] = root["children"]
     [lowest] = below["children"]
     assert [token["token_id"] for token in (root, below, lowest)] == [it.token_id for it in story]
-    assert [event["record"]["path"] for event in lowest["events"]] == ["/v1/files/secret.pdf"]
+    calls = [event["record"] for event in lowest["events"] if event["record"]["kind"] == "call"]
+    assert [call["path"] for call in calls] == ["/v1/files/secret.pdf"]
     reads = [event for event in root["events"] if event["record"]["status"] == 200]
     assert sum(1 + event["more"] for event in reads) == 9 > len(reads)
 
     text = keyleash.run("trace", agent.task_id).stdout
-    steps = ["not_granted", child.token_id, other.token_id, "approve ", "201", "killed"]
+    steps = ["not_granted", child.token_id, other.token_id, "approve ", "refunds  201", "killed"]
     assert sorted(steps, key=text.index) == steps
     assert "\x1b" not in text and "\nup" not in text and "└─" in text
     assert "no task" in keyleash.fails("trace", "tsk_absent")
