@@ -151,6 +151,7 @@ def test_a_home_with_no_gateway_can_kill_in_the_cluster(cluster):
 
 def test_different_policies_are_reported(cluster):
     first, second = cluster.start(2)
+    assert len(first.json("nodes")) == 2 and "policy_change" not in second.run("audit").stdout
     second.reload(cluster.policy + "max_depth = 1\n")
     wait_until(lambda: first.run("nodes", check=False).returncode)
     assert "different policies" in first.fails("nodes")
