@@ -7,16 +7,14 @@ Needs nginx and wrk. Every record comes from a real call. Exits 1 if a target is
 
 import argparse
 import os
-import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
+from bench.rig import Rig
 from console.visitors import NO_WAIT, Caller, held
-from harness import Keyleash, background, billing, wait_until
+from harness import background, billing, wait_until
 
 RESUME_TARGET_MS = 20
 PAGE_TARGET_MS = 100
@@ -24,25 +22,7 @@ RESUMPTIONS = 100
 PAGE_LOADS = 20
 PENDING = 1000
 
-NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr;
-events {{}}
-http {{
-  access_log off; keepalive_requests 100000000;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
-  uwsgi_temp_path .; scgi_temp_path .;
-  server {{ listen 127.0.0.1:{port}; return 200 '{{}}'; }}
-}}
-"""
-
-POLICY = """
-[services.billing]
-url = "http://billing.test"
-connect_to = "127.0.0.1:{port}"
-credential = {credential}
-
-[services.billing.operations]{operations}
-
+AGENTS = """
 [agents.support]
 owner = "payments-team"
 ttl = "1h"
@@ -146,23 +126,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
     wanted = parser.parse_args().records
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "nginx.conf").write_text(NGINX.format(port=port))
-        keyleash = Keyleash(Path(folder, "keyleash"))
-        with subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as nginx:
-            try:
-                keyleash.secret("billing-key", billing.SECRET)
-                keyleash.serve(
-                    POLICY.format(
-                        port=port, credential=billing.BEARER, operations=billing.OPERATIONS
-                    )
-                )
-                return measure(keyleash, wanted)
-            finally:
-                keyleash.close()
-                nginx.terminate()
+    with Rig(tls=False) as rig:
+        return measure(rig.keyleash(billing.policy(rig, AGENTS), core=[]), wanted)
 
 
 if __name__ == "__main__":

@@ -8,41 +8,18 @@ detections. Needs Linux, nginx and wrk. Exits 1 if the median round costs over 5
 """
 
 import argparse
-import contextlib
-import re
-import socket
 import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from harness import Agent, Authority, Keyleash, billing, wait_until
-from harness.waiting import free_address
+from bench.rig import Rig, Target, task_at
+from harness import billing
 
 TARGET_PERCENT = 5
 CANARIES = 20
 
-NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr;
-events {{}}
-http {{
-  access_log off; keepalive_requests 100000000; default_type application/json;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
-  uwsgi_temp_path .; scgi_temp_path .;
-  server {{
-    listen {address} ssl; ssl_certificate {cert}; ssl_certificate_key {key};
-    return 200 '{{"memo": "{memo}"}}';
-  }}
-}}
-"""
-
 POLICY = """
 [services.billing]
-url = "https://billing.test"
-connect_to = "{address}"
-ca_file = "{ca_file}"
-credential = {credential}
+{place}credential = {credential}
 
 [services.billing.operations]
 "invoices.get" = {{ match = "GET /v1/invoices/{{id}}", tier = "read" }}
@@ -72,58 +49,21 @@ CALLS = {
 }
 
 
-def cpu_ns(keyleash: Keyleash) -> int:
-    assert keyleash.process
-    threads = Path(f"/proc/{keyleash.process.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads)
-
-
-def microseconds_a_call(agent: Agent, path: str, script: Path) -> float:
-    url = f"{agent.keyleash.gateway}/s/billing{path}"
-    token = f"authorization: Bearer {agent.token}"
-    wrk = ["taskset", "-c", "1", "wrk", "-t1", "-c32", "-d1s", "-s", str(script), "-H", token, url]
-    before = cpu_ns(agent.keyleash)
-    report = subprocess.run(wrk, check=True, capture_output=True, text=True).stdout
-    calls = re.search(r"(\d+) requests in", report)
-    assert calls and "Non-2xx" not in report, report
-    return (cpu_ns(agent.keyleash) - before) / int(calls[1]) / 1000
-
-
-def start_upstream(folder: Path, stack: contextlib.ExitStack) -> str:
-    """Returns the policy that leads to it."""
-    authority, address = Authority(folder), free_address()
-    cert, key = authority.issue("billing.test")
-    config = folder / "nginx.conf"
-    config.write_text(NGINX.format(address=address, cert=cert, key=key, memo="word " * 200))
-    command = ["taskset", "-c", "1", "nginx", "-e", "stderr", "-p", str(folder), "-c", str(config)]
-    stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
-
-    def listens() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", int(address.partition(":")[2]))) == 0
-
-    wait_until(listens, "nginx to listen")
-    return POLICY.format(address=address, ca_file=authority.ca_file, credential=billing.BEARER)
-
-
-def start_gateway(folder: Path, policy: str, canaries: int, stack: contextlib.ExitStack) -> Agent:
-    keyleash = Keyleash(folder)
-    stack.callback(keyleash.close)
-    keyleash.secret("billing-key", billing.SECRET)
-    keyleash.serve(policy, launcher=["taskset", "-c", "0"])
+def start_gateway(rig: Rig, settings: str, canaries: int) -> Target:
+    keyleash = rig.keyleash(POLICY.format(place=rig.toml(), credential=billing.BEARER) + settings)
     for _ in range(canaries):
         keyleash.run("canary", "new")
-    return keyleash.task("support")
+    return task_at(keyleash)
 
 
-def compare(off: Agent, on: Agent, path: str, script: Path, rounds: int) -> tuple[float, ...]:
+def compare(rig: Rig, off: Target, on: Target, call: str, rounds: int) -> tuple[float, ...]:
     """The median cost of each, and the quartiles of the difference in percent."""
-    costs: dict[Agent, list[float]] = {off: [], on: []}
+    costs: dict[int, list[float]] = {off.pid: [], on.pid: []}
     for turn in range(rounds + 1):
-        for agent in (off, on) if turn % 2 else (on, off):
-            costs[agent].append(microseconds_a_call(agent, path, script))
+        for target in (off, on) if turn % 2 else (on, off):
+            costs[target.pid].append(rig.wrk(target, *CALLS[call]).cpu_us)
     # The first round only warms up.
-    plain, watched = costs[off][1:], costs[on][1:]
+    plain, watched = costs[off.pid][1:], costs[on.pid][1:]
     more = [(b / a - 1) * 100 for a, b in zip(plain, watched, strict=True)]
     return statistics.median(plain), statistics.median(watched), *statistics.quantiles(more)
 
@@ -132,16 +72,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     rounds, missed = parser.parse_args().rounds, False
-    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
-        folder = Path(name)
-        policy = start_upstream(folder, stack)
-        off = start_gateway(folder / "off", policy + OFF, 0, stack)
-        on = start_gateway(folder / "on", policy + ON, CANARIES, stack)
+    with Rig() as rig:
+        off, on = start_gateway(rig, OFF, 0), start_gateway(rig, ON, CANARIES)
         print(f"{'CPU time a call':<24}{'off, us':>9}{'on, us':>9}{'more':>8}  middle half")
-        for call, (path, lua) in CALLS.items():
-            script = folder / "call.lua"
-            script.write_text(lua)
-            plain, watched, low, more, high = compare(off, on, path, script, rounds)
+        for call in CALLS:
+            plain, watched, low, more, high = compare(rig, off, on, call, rounds)
             print(f"{call:<24}{plain:9.1f}{watched:9.1f}{more:7.1f}%  {low:.1f}% to {high:.1f}%")
             missed |= more > TARGET_PERCENT
     return int(missed)

@@ -1,6 +1,8 @@
 """Times `keyleash verify`, and `audit verify` on a log that a real gateway wrote.
 
-Usage: KEYLEASH_BIN=target/release/keyleash PYTHONPATH=tests python tests/bench/evidence.py [COUNT]
+    cd tests && KEYLEASH_BIN=../target/release/keyleash python -m bench.evidence [RECORDS]
+
+Needs GNU time.
 """
 
 import os

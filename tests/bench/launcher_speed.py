@@ -6,11 +6,11 @@ cd tests && KEYLEASH_BIN=../target/release/keyleash python -m bench.launcher_spe
 import argparse
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
-from harness import Authority, Keyleash, StandIn, billing
+from bench.rig import Rig, cpu_ns
+from harness import Keyleash, billing
 from harness.keyleash import BINARY
 
 RUN = [str(BINARY), "run", "--agent", "reader", "--"]
@@ -27,19 +27,10 @@ def start_up_ms(keyleash: Keyleash, folder: Path, rounds: int) -> list[float]:
     return sorted(times)
 
 
-def cpu_ns(pid: int) -> int:
-    return sum(
-        int(stat.read_text().split()[0]) for stat in Path(f"/proc/{pid}/task").glob("*/schedstat")
-    )
-
-
-def relay_us(
-    keyleash: Keyleash, folder: Path, api: StandIn, calls: int, options: str, base: str
-) -> float:
+def relay_us(keyleash: Keyleash, folder: Path, calls: int, options: str, base: str) -> float:
     """The relay runs in the launcher's process, which does nothing else meanwhile."""
     curl = f'curl -sf --no-progress-meter {options} "{base}/v1/invoices/[1-{calls}]" >/dev/null'
     script = f"echo; read go; {curl}; echo; read go"
-    api.requests.clear()
     with subprocess.Popen(
         [*RUN, "sh", "-ec", script],
         env=keyleash.env,
@@ -54,7 +45,7 @@ def relay_us(
             readings.append(cpu_ns(launcher.pid))
             launcher.stdin.write(b"\n")
             launcher.stdin.flush()
-    assert launcher.returncode == 0 and len(api.requests) == calls
+    assert launcher.returncode == 0
     return (readings[1] - readings[0]) / calls / 1000
 
 
@@ -63,33 +54,24 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--calls", type=int, default=20_000)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        project = Path(scratch, "project")
+    with Rig() as rig:
+        project = rig.folder / "project"
         subprocess.run(["git", "init", "--quiet", project], check=True)
-        keyleash = Keyleash(Path(scratch, "keyleash"))
-        api = StandIn(Authority(Path(scratch, "authority")), "billing.test")
-        try:
-            keyleash.secret("billing-key", billing.SECRET)
-            keyleash.serve(billing.policy(api))
-            times = start_up_ms(keyleash, project, options.rounds)
-            print(
-                f"run -- true: median {statistics.median(times):.1f} ms, slowest {times[-1]:.1f} ms"
-            )
-            ways = {
-                "proxy tunnel, one connection": ("", billing.URL),
-                "proxy tunnel, 32 calls at once": (
-                    "--parallel --parallel-max 32 --http1.1",
-                    billing.URL,
-                ),
-                "by name, one connection": ("--noproxy '*'", billing.URL),
-                "base URL, one connection": ("", "$KEYLEASH_RELAY/s/billing"),
-            }
-            for way, how in ways.items():
-                spent = relay_us(keyleash, project, api, options.calls, *how)
-                print(f"relay, {way}: {spent:.1f} µs of CPU time a call")
-        finally:
-            keyleash.close()
-            api.close()
+        keyleash = rig.keyleash(billing.policy(rig), core=[])
+        times = start_up_ms(keyleash, project, options.rounds)
+        print(f"run -- true: median {statistics.median(times):.1f} ms, slowest {times[-1]:.1f} ms")
+        ways = {
+            "proxy tunnel, one connection": ("", billing.URL),
+            "proxy tunnel, 32 calls at once": (
+                "--parallel --parallel-max 32 --http1.1",
+                billing.URL,
+            ),
+            "by name, one connection": ("--noproxy '*'", billing.URL),
+            "base URL, one connection": ("", "$KEYLEASH_RELAY/s/billing"),
+        }
+        for way, how in ways.items():
+            spent = relay_us(keyleash, project, options.calls, *how)
+            print(f"relay, {way}: {spent:.1f} µs of CPU time a call")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from bench.rig import MEASURED, Rig, Target
 from harness import billing
-from harness.redis import free_port
+from harness.waiting import free_port
 
 ENVOY = """
 static_resources:

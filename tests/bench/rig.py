@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness import Authority, Keyleash, billing, wait_until
-from harness.redis import free_port
+from harness.waiting import free_port
 
 MEASURED, LOAD = ["taskset", "-c", "0"], ["taskset", "-c", "1"]
 T = TypeVar("T")

@@ -10,30 +10,15 @@ is plain HTTP, so no TLS weighs on either. Exits 1 if the target is missed.
 
 import argparse
 import contextlib
-import socket
 import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from bench.console_speed import NGINX, POLICY
-from harness import Keyleash, billing, clean_env, wait_until
+from bench.rig import Rig
+from harness import billing, clean_env
 from sdk.driving import SDKS, Driver, Packages
 
 TARGET_PERCENT = 10
 URL = "http://billing.test/v1/invoices/in_1"
-
-
-def start_upstream(folder, stack):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    (folder / "nginx.conf").write_text(NGINX.format(port=port))
-    nginx = subprocess.Popen(["nginx", "-e", "stderr", "-p", folder, "-c", "nginx.conf"])
-    stack.enter_context(nginx)
-    stack.callback(nginx.terminate)
-    wait_until((folder / "nginx.pid").exists, "nginx to start")
-    return port
 
 
 def measure(driver, calls):
@@ -48,14 +33,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=5000)
     calls = parser.parse_args().calls
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        packages, port = Packages(folder), start_upstream(folder, stack)
-        keyleash = stack.enter_context(contextlib.closing(Keyleash(folder / "keyleash")))
-        keyleash.secret("billing-key", billing.SECRET)
-        keyleash.serve(
-            POLICY.format(port=port, credential=billing.BEARER, operations=billing.OPERATIONS)
-        )
+    with Rig(tls=False) as rig:
+        folder, keyleash = rig.folder, rig.keyleash(billing.policy(rig), core=[])
+        packages = Packages(folder)
         env = clean_env(
             KEYLEASH_GATEWAY=keyleash.gateway,
             KEYLEASH_AGENT="support",

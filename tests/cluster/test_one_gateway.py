@@ -9,8 +9,8 @@ import requests
 
 from cluster.nodes import on, outcome
 from harness import background, billing, refusal, wait_until
-from harness.redis import free_port
 from harness.streams import open_stream
+from harness.waiting import free_port
 
 
 def test_a_token_works_at_once_on_every_node_with_the_first_nodes_secret_and_ca(cluster):

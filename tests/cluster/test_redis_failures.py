@@ -7,8 +7,8 @@ import requests
 
 from cluster.nodes import on, outcome, settled_outcome, wait_for_recoveries
 from harness import billing, refusal, wait_until
-from harness.redis import free_port
 from harness.streams import open_stream
+from harness.waiting import free_port
 
 
 def test_a_node_that_is_cut_off_stops_serving_and_misses_no_kill(cluster):

@@ -7,12 +7,7 @@ import subprocess
 import threading
 from pathlib import Path
 
-from .waiting import PATIENCE, wait_until
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+from .waiting import PATIENCE, free_port, wait_until
 
 
 class Redis:

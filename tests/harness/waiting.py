@@ -24,10 +24,14 @@ def wait_until(probe: Callable[[], T | None], what: str = "the condition") -> T:
     return found
 
 
-def free_address() -> str:
+def free_port() -> int:
     """For a server that cannot be told to pick its own port."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        return f"127.0.0.1:{free.getsockname()[1]}"
+        return int(free.getsockname()[1])
+
+
+def free_address() -> str:
+    return f"127.0.0.1:{free_port()}"
 
 
 def background(work: Callable[[], T]) -> Future[T]:

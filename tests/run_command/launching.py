@@ -98,11 +98,6 @@ def status_of(url, options=""):
     return f"{{ {CURL} -o /dev/null -w {both} {options} {url} || :; echo; }} 2>/dev/null | {last}"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def processes_with(marker):
     """The ids of processes that have `marker` as an argument."""
     found = []

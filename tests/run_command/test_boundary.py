@@ -8,7 +8,8 @@ import uuid
 import pytest
 
 from harness import billing
-from run_command.launching import CURL, INVOICE, Listener, free_port, status_of
+from harness.waiting import free_port
+from run_command.launching import CURL, INVOICE, Listener, status_of
 
 VISIT = """
 import json, socket, sys
