@@ -35,7 +35,7 @@ export interface Waiting {
 export type Fetch = typeof globalThis.fetch;
 
 export function brokeredFetch(lease: Lease, waiting: Waiting, throwRefusals: boolean): Fetch {
-  const dispatcher = lease.gateway.pool.compose(viaGateway(lease));
+  const dispatcher = viaGateway(lease);
   return async (input, init) => {
     const send = repeatable(input, { ...init, dispatcher } as unknown as RequestInit);
     const deadline = Date.now() + (waiting.approvalTimeout ?? Infinity) * 1000;
@@ -104,31 +104,38 @@ async function decided(lease: Lease, pending: ApprovalPending, deadline: number,
   }
 }
 
-function viaGateway(lease: Lease): Dispatcher.DispatcherComposeInterceptor {
-  const gateway = lease.gateway.url;
-  return (dispatch) => (options, handler) => {
-    const origin = String(options.origin);
-    const isOwn = origin === gateway;
-    const headers = {
-      ...(options.headers as Record<string, string>),
-      host: origin.slice(origin.indexOf("//") + 2),
-      [isOwn ? "authorization" : "proxy-authorization"]: `Bearer ${lease.held}`,
-      "keyleash-wait": "0",
-    };
-    // With one `servername` for all, undici keeps its connections from one service to the next.
-    const route = { origin: gateway, path: isOwn ? options.path : origin + options.path, servername: gateway };
-    return dispatch({ ...options, ...route, headers }, showing407(handler));
+/** Not an undici interceptor: converting each reply's headers for one would slow every call. */
+function viaGateway(lease: Lease): Pick<Dispatcher, "dispatch"> {
+  const { url: gateway, pool } = lease.gateway;
+  return {
+    dispatch(options, handler) {
+      const origin = String(options.origin);
+      const isOwn = origin === gateway;
+      const headers = {
+        ...(options.headers as Record<string, string>),
+        host: origin.slice(origin.indexOf("//") + 2),
+        [isOwn ? "authorization" : "proxy-authorization"]: `Bearer ${lease.held}`,
+        "keyleash-wait": "0",
+      };
+      const path = isOwn ? options.path : origin + options.path;
+      // With one `servername` for all, undici keeps its connections from one service to the next.
+      const routed = { ...options, origin: gateway, path, headers, servername: gateway };
+      return pool.dispatch(routed, showing407(handler));
+    },
   };
 }
 
-/** `fetch` turns a 407 into a bare network error, which would hide the refusal. */
+/**
+ * `fetch` turns a 407 into a bare network error, which would hide the refusal. Which of the two hooks
+ * it has depends on Node's version.
+ */
 function showing407(handler: Dispatcher.DispatchHandler): Dispatcher.DispatchHandler {
-  return {
-    onRequestStart: (controller, context) => handler.onRequestStart?.(controller, context),
-    onResponseStart: (controller, status, headers, message) =>
-      handler.onResponseStart?.(controller, status === 407 ? 403 : status, headers, message),
-    onResponseData: (controller, chunk) => handler.onResponseData?.(controller, chunk),
-    onResponseEnd: (controller, trailers) => handler.onResponseEnd?.(controller, trailers),
-    onResponseError: (controller, error) => handler.onResponseError?.(controller, error),
-  };
+  const { onHeaders, onResponseStart } = handler;
+  const shown = (status: number) => (status === 407 ? 403 : status);
+  if (onHeaders) handler.onHeaders = (status, ...rest) => onHeaders.call(handler, shown(status), ...rest);
+  if (onResponseStart) {
+    handler.onResponseStart = (controller, status, ...rest) =>
+      onResponseStart.call(handler, controller, shown(status), ...rest);
+  }
+  return handler;
 }
