@@ -146,7 +146,8 @@ impl<'a> Call<'a> {
         // A body can shadow a name in the query.
         let mut conditions = rules.filter_map(|rule| rule.when.as_ref());
         if conditions.any(|when| {
-            when.reads("body") || when.reads("query") && matches!(format(), Format::Json | Format::Form)
+            when.reads("body")
+                || when.reads("query") && matches!(format(), Format::Json | Format::Form | Format::Unclear)
         }) {
             return true;
         }

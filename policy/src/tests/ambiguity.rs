@@ -151,6 +151,20 @@ fn content_that_a_rule_reads_must_be_clear() {
 }
 
 #[test]
+fn an_unclear_label_does_not_hide_a_body_that_shadows_the_query() {
+    let policy = policy(BILLING, r#"allow = [{ grant = "billing:@read", when = "query.view == 'short'" }]"#);
+    let list = || send("GET /v1/invoices?view=short");
+    let (json, form) = (r#"{"view": "full"}"#, "view=full");
+    let shadowed = [
+        list().json(json),
+        list().body("application/json; charset=latin1", json),
+        list().form(form).header("content-type", "text/plain"),
+    ];
+    assert_outcomes(&policy, "request_ambiguous", shadowed);
+    assert_outcomes(&policy, "allow", [list(), list().body("application/json; charset=latin1", "")]);
+}
+
+#[test]
 fn content_that_an_approver_reads_must_be_clear() {
     let policy = policy(BILLING, r#"ask = ["billing:@write"]"#);
     assert_outcomes(&policy, "request_ambiguous", unclear_notes());
