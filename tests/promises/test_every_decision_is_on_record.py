@@ -121,7 +121,8 @@ def test_calls_are_refused_while_the_log_cannot_be_written_but_a_kill_works(keyl
     assert refusal(note(agent)) == (503, "store_unavailable")
     assert refusal(read(agent)) == (503, "store_unavailable")
     assert api.requests == []
-    keyleash.run("kill", "--task", doomed.task_id, check=False)
+    for _ in range(2):
+        assert "cannot be written" in keyleash.fails("kill", "--task", doomed.task_id)
     assert refusal(doomed.direct("GET", "/v1/self")) == (401, "token_revoked")
 
     limit_files(resource.RLIM_INFINITY)
