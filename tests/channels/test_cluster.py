@@ -58,4 +58,4 @@ def test_a_card_is_closed_when_a_redis_restart_voids_its_approval(tmp_path, stan
         settled(node)
         cluster.redis.stop()
         cluster.redis.start()
-        wait_until(lambda: not slack.buttons(card))
+        slack.shows(card, "It did not run")

@@ -23,7 +23,7 @@ def test_a_command_with_no_gateway_answers_an_approval_as_it_stands_by_its_turn(
 
 
 def test_each_task_that_runs_out_is_recorded_once(cluster):
-    cluster.policy += 'ttl = "1s"\nmax_ttl = "2s"\nmax_task = "2s"\n'
+    cluster.policy += 'ttl = "1s"\nmax_task = "2s"\n'
     nodes = cluster.start(3)
     tasks = sorted(node.task("reader").task_id for node in nodes)
     wait_until(lambda: not any(node.json("task", "list", "--all") for node in nodes))
