@@ -24,9 +24,12 @@ const LONGEST_DETAIL: usize = 300;
 /// New work brings several first uses at once, and they make one message.
 const GATHER_FIRST_USES: Duration = Duration::from_secs(30);
 
+/// Alerts with the same detection, response and agent are counted as one.
+type Topic = (Detection, Response, Option<String>);
+
 pub struct Alerts {
     kept: Table<Alert>,
-    open: Mutex<HashMap<(Detection, Response, Option<String>), Open>>,
+    open: Mutex<HashMap<Topic, Open>>,
 }
 
 struct Open {

@@ -111,7 +111,7 @@ impl Broker {
             }
             (None, _) => check_target(policy, &target)?,
             (Some(freeze), FreezeTarget::Window(name)) => {
-                drop(freezes.lifted.write().put(name, Lifted { until: freeze.until }))
+                freezes.lifted.write().put(name, Lifted { until: freeze.until });
             }
             (Some(_), _) => drop(freezes.imposed.write().remove(&target.to_string())),
         }
