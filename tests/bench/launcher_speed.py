@@ -29,7 +29,8 @@ def start_up_ms(keyleash: Keyleash, folder: Path, rounds: int) -> list[float]:
 
 def relay_us(keyleash: Keyleash, folder: Path, calls: int, options: str, base: str) -> float:
     """The relay runs in the launcher's process, which does nothing else meanwhile."""
-    curl = f'curl -sf --no-progress-meter {options} "{base}/v1/invoices/[1-{calls}]" >/dev/null'
+    urls = f"{base}/v1/invoices/[1-{calls}]"
+    curl = f'curl -sf --fail-early --no-progress-meter {options} "{urls}" >/dev/null'
     script = f"echo; read go; {curl}; echo; read go"
     with subprocess.Popen(
         [*RUN, "sh", "-ec", script],

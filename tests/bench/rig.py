@@ -23,8 +23,8 @@ daemon off; master_process off; pid {port}.pid; error_log stderr;
 events {{ worker_connections 4096; }}
 http {{
   keepalive_requests 1000000000; default_type application/json; ssl_protocols TLSv1.3;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
-  uwsgi_temp_path .; scgi_temp_path .;
+  client_body_temp_path spool; proxy_temp_path spool; fastcgi_temp_path spool;
+  uwsgi_temp_path spool; scgi_temp_path spool;
   ssl_certificate {cert}; ssl_certificate_key {key};
   {http}
   server {{ listen 127.0.0.1:{port} {ssl}; {server} }}
