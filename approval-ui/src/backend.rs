@@ -67,6 +67,8 @@ pub trait People {
     async fn session(&self, cookie: &str, action_key: Option<&str>) -> Result<Option<Session>>;
     async fn sign_in(&self, entry: Entry<'_>, from: SocketAddr) -> Result<SignIn>;
     fn sign_in_failed(&self, from: SocketAddr, failure: &Failure);
+    /// Records that someone who is signed in lacked the role for a request.
+    fn turned_away(&self, user: &User, request: &str);
     async fn sign_out(&self, cookie: &str) -> Result<()>;
     async fn start_sso(&self, next: &str) -> Result<SsoStart>;
 

@@ -105,6 +105,7 @@ pub async fn require(
         ));
     }
     if let Some(role) = role.filter(|role| !session.user.has(*role)) {
+        broker.turned_away(&session.user, &format!("{} {:.200}", request.method(), request.uri().path()));
         let detail = format!("this needs the {role} role, which {} does not have", session.user.name);
         return Err(Failure::new(Code::Forbidden, detail));
     }

@@ -151,3 +151,14 @@ def test_a_freeze_on_a_node_that_has_missed_a_thaw_holds(cluster):
     assert "kept on this node" in second.fails("freeze")
     cluster.wire(second).lead_to(cluster.redis)
     wait_until(lambda: billing.note(agent).headers.get("keyleash-code") == "frozen")
+
+
+def test_a_node_that_is_cut_off_cancels_a_client_secret_that_it_has_never_seen(cluster):
+    first, second = cluster.start(2)
+    cluster.wire(second).is_cut = True
+    client = tuple(first.json("agent", "key", "support").values())
+    assert "kept on this node" in second.fails("kill", "--agent", "support")
+    cluster.wire(second).lead_to(cluster.redis)
+    wait_until(lambda: first.json("agent", "list")[1]["killed"])
+    first.run("revive", "--agent", "support")
+    assert first.oauth("token", client, grant_type="client_credentials").status_code == 401

@@ -4,7 +4,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from containment.policies import FROZEN, alerts, policy, start
-from harness import echo, refusal, wait_until
+from harness import billing, echo, refusal, streams, wait_until
 from harness.billing import SECRET, URL, ask, note, read
 
 KEY = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -160,3 +160,11 @@ def test_the_owner_hears_once_and_then_a_summary(keyleash, api, stand_in):
     ]
     keyleash.restart()
     assert alerts(keyleash, "wider_delegation")[0]["count"] == 30
+
+
+def test_a_secret_echoed_in_a_websocket_message_is_detected(keyleash, api, agent):
+    api.route("GET /v1/socket")(streams.echo_messages)
+    with streams.open_socket(agent, api) as socket:
+        socket.send(billing.SECRET)
+        assert socket.recv() == "*" * len(billing.SECRET)
+    wait_until(lambda: "echoed_secret" in keyleash.run("audit").stdout)

@@ -93,6 +93,13 @@ impl ui::People for Pages {
         Ok(SignIn { cookie, action_key, lasts: Session::LIFE.unsigned_abs(), next })
     }
 
+    fn turned_away(&self, user: &User, request: &str) {
+        let details = json!({ "detail": self.broker.config().keyring.scrubber().mask_text(request) });
+        self.broker
+            .audit
+            .record(&Subject::new("control").user(&user.name).refused(Code::Forbidden), &details);
+    }
+
     fn sign_in_failed(&self, from: SocketAddr, failure: &Failure) {
         let details = json!({ "peer": from, "detail": "a sign-in to the console failed" });
         self.broker.anonymous.record(

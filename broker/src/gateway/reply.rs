@@ -132,6 +132,7 @@ impl WebSocket {
             outcome.tally.socket(TokioIo::new(agent)),
             TokioIo::new(upstream),
             self.scrubber,
+            &mut outcome.facts.masked,
         )
         .await
         {

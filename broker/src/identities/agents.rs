@@ -84,6 +84,7 @@ impl Agents {
         self.assertions.cancel(agent.unwrap_or(EVERY_AGENT), stop.time);
         self.stops.write().put(agent.unwrap_or(EVERY_AGENT), StoredStop { stop, except: BTreeSet::new() });
         let cancelled = self.keys.write().remove_where(|name, _| agent.is_none_or(|agent| agent == name));
+        agent.inspect(|agent| self.keys.write().remove_anywhere(agent));
         cancelled.into_iter().map(|(name, _)| name).collect()
     }
 

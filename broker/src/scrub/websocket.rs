@@ -17,10 +17,12 @@ const CONTINUATION: u8 = 0;
 const LONGEST_CONTROL: u64 = 125;
 
 /// Runs until both sides have closed. Returns the bytes that the agent sent and received.
+/// `masked` is set as it goes, so that it is right for a relay that is cut too.
 pub async fn relay_websocket(
     mut agent: impl AsyncRead + AsyncWrite + Unpin,
     mut upstream: impl AsyncRead + AsyncWrite + Unpin,
     scrubber: Option<Arc<Scrubber>>,
+    masked: &mut bool,
 ) -> io::Result<(u64, u64)> {
     let Some(scrubber) = scrubber else {
         return tokio::io::copy_bidirectional(&mut agent, &mut upstream).await;
@@ -41,7 +43,7 @@ pub async fn relay_websocket(
         out: Vec::new(),
         written: 0,
     };
-    tokio::try_join!(send, receive.run())
+    tokio::try_join!(send, receive.run(masked))
 }
 
 struct Inbound<R, W> {
@@ -55,7 +57,7 @@ struct Inbound<R, W> {
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Inbound<R, W> {
-    async fn run(mut self) -> io::Result<u64> {
+    async fn run(mut self, masked: &mut bool) -> io::Result<u64> {
         let mut in_message = false;
         loop {
             let first = match self.from.read_u8().await {
@@ -75,6 +77,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Inbound<R, W> {
                 _ => return Err(unreadable()),
             }
             self.pass_data(is_final, length).await?;
+            *masked |= self.masker.masked();
             in_message = !is_final;
         }
         let _ = self.to.shutdown().await;

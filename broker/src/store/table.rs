@@ -62,6 +62,12 @@ impl<R: Record> TableWriter<'_, R> {
         self.rows.remove(id).inspect(|_| drop(self.store.commit([Change::delete::<R>(id)])))
     }
 
+    /// Also if this node, being cut off, has never seen it.
+    pub fn remove_anywhere(&mut self, id: &str) {
+        self.rows.remove(id);
+        self.store.commit([Change::delete::<R>(id)]);
+    }
+
     pub fn remove_where(&mut self, is_removed: impl Fn(&str, &R) -> bool) -> Vec<(String, R)> {
         let removed: Vec<_> = self.rows.extract_if(.., |id, record| is_removed(id, record)).collect();
         if !removed.is_empty() {

@@ -15,7 +15,13 @@ use crate::scrub::relay_websocket;
 /// The agent's end, the upstream's end, and the relay between them.
 fn relayed() -> (DuplexStream, DuplexStream, JoinHandle<io::Result<(u64, u64)>>) {
     let ((agent, agent_side), (upstream, upstream_side)) = (duplex(1 << 20), duplex(777));
-    (agent, upstream, tokio::spawn(relay_websocket(agent_side, upstream_side, Some(scrubber(KEY)))))
+    (
+        agent,
+        upstream,
+        tokio::spawn(async {
+            relay_websocket(agent_side, upstream_side, Some(scrubber(KEY)), &mut false).await
+        }),
+    )
 }
 
 #[tokio::test]

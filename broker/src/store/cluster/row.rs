@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use crate::store::{MasterKey, is_volatile};
 
 const VERSION_BYTES: usize = 30;
-/// How long a deletion is remembered. By then a deleted token is past renewing.
-const VOLATILE_TOMBSTONE: Duration = Duration::from_secs(3 * 3600);
+/// How long a deletion is remembered. By then a deleted token is past renewing, and a sign-in has lapsed.
+const VOLATILE_TOMBSTONE: Duration = Duration::from_secs(13 * 3600);
 const TOMBSTONE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Of two copies of a record the higher wins: by rank, then by time, then by the writer.
