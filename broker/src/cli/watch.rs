@@ -28,7 +28,7 @@ pub async fn watch(context: &Context) -> anyhow::Result<()> {
     let console = Some(context.running_console().await?);
     let mut watch = Watch { context, console, shown: Vec::new(), pending: BTreeSet::new() };
     eprintln!("Watching for approvals; {HELP}.");
-    watch.refresh().await?;
+    watch.refresh_or_reconnect().await?;
     let (mut typed, mut poll) = (typed_lines(), tokio::time::interval(POLL));
     poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {

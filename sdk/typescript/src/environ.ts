@@ -76,6 +76,8 @@ export async function provide(lease: Lease): Promise<Variables> {
   };
   for (const { name, env, placeholder, base_url_env } of services) {
     if (base_url_env) variables[base_url_env] = `http://${address}/s/${name}`;
+    // An AWS client signs nothing without both of its keys.
+    if (env === "AWS_ACCESS_KEY_ID") variables.AWS_SECRET_ACCESS_KEY = `keyleash-placeholder-${name}`;
     if (env) variables[env] = base_url_env ? password : (placeholder ?? `keyleash-placeholder-${name}`);
   }
   return variables;

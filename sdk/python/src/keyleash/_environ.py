@@ -71,6 +71,9 @@ def provide(lease: Lease) -> dict[str, str]:
     }
     for service in services:
         key = service["placeholder"] or f"keyleash-placeholder-{service['name']}"
+        if service["env"] == "AWS_ACCESS_KEY_ID":
+            # An AWS client signs nothing without both of its keys.
+            variables["AWS_SECRET_ACCESS_KEY"] = key
         if service["base_url_env"]:
             variables[service["base_url_env"]] = f"http://{relay.address}/s/{service['name']}"
             key = relay.password

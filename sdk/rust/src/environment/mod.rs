@@ -48,6 +48,10 @@ pub fn client_variables(
         if let Some(name) = &service.base_url_env {
             set(&[name], &format!("{base_url}/s/{}", service.name));
         }
+        // An AWS client signs nothing without both of its keys.
+        if service.env.as_deref() == Some("AWS_ACCESS_KEY_ID") {
+            set(&["AWS_SECRET_ACCESS_KEY"], &placeholder(&service.name));
+        }
         if let Some(name) = &service.env {
             let key = base_url_key.filter(|_| service.base_url_env.is_some());
             set(&[name], key.or(service.placeholder.as_deref()).unwrap_or(&placeholder(&service.name)));
