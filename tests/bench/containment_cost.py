@@ -2,16 +2,15 @@
 
     cd tests && KEYLEASH_BIN=../target/release/keyleash python -m bench.containment_cost
 
-Two gateways take turns on core 0, with wrk and a TLS upstream (nginx) on core 1. One has no budget,
+Two gateways share core 0, with wrk and a TLS upstream (nginx) on core 1. One has no budget,
 no canary and every detection off. The other has task and daily budgets, 20 canaries and the default
 detections. Needs Linux, nginx and wrk. Exits 1 if the median round costs over 5% more.
 """
 
 import argparse
-import statistics
 import sys
 
-from bench.rig import Rig, Target, task_at
+from bench.rig import Rig, Target, extra_cost, task_at
 from harness import billing
 
 TARGET_PERCENT = 5
@@ -39,8 +38,9 @@ budget = { calls = 1000000000, irreversible = 5, bytes_in = "900GB", bytes_out =
 daily = { calls = 2000000000, model_tokens = 1000000 }
 """
 
+READ = ("/v1/invoices/in_1", "")
 CALLS = {
-    "GET, 1 KB back": ("/v1/invoices/in_1", ""),
+    "GET, 1 KB back": READ,
     "POST, 1 KB each way": (
         "/v1/search",
         'wrk.method = "POST"; wrk.headers["content-type"] = "application/json"\n'
@@ -56,29 +56,18 @@ def start_gateway(rig: Rig, settings: str, canaries: int) -> Target:
     return task_at(keyleash)
 
 
-def compare(rig: Rig, off: Target, on: Target, call: str, rounds: int) -> tuple[float, ...]:
-    """The median cost of each, and the quartiles of the difference in percent."""
-    costs: dict[int, list[float]] = {off.pid: [], on.pid: []}
-    for turn in range(rounds + 1):
-        for target in (off, on) if turn % 2 else (on, off):
-            costs[target.pid].append(rig.wrk(target, *CALLS[call]).cpu_us)
-    # The first round only warms up.
-    plain, watched = costs[off.pid][1:], costs[on.pid][1:]
-    more = [(b / a - 1) * 100 for a, b in zip(plain, watched, strict=True)]
-    return statistics.median(plain), statistics.median(watched), *statistics.quantiles(more)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     rounds, missed = parser.parse_args().rounds, False
     with Rig() as rig:
         off, on = start_gateway(rig, OFF, 0), start_gateway(rig, ON, CANARIES)
-        print(f"{'CPU time a call':<24}{'off, us':>9}{'on, us':>9}{'more':>8}  middle half")
-        for call in CALLS:
-            plain, watched, low, more, high = compare(rig, off, on, call, rounds)
-            print(f"{call:<24}{plain:9.1f}{watched:9.1f}{more:7.1f}%  {low:.1f}% to {high:.1f}%")
-            missed |= more > TARGET_PERCENT
+        twin = start_gateway(rig, OFF, 0)
+        pairs = [(name, on, call) for name, call in CALLS.items()]
+        for name, other, call in [("off beside off, as a control", twin, READ), *pairs]:
+            low, more, high = extra_cost(rig, off, other, call, rounds)
+            print(f"{name:<30}{more:5.1f}% more; the middle half is {low:.1f}% to {high:.1f}%")
+            missed |= other is on and more > TARGET_PERCENT
     return int(missed)
 
 

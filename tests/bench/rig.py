@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from harness import Authority, Keyleash, billing, wait_until
+from harness import Authority, Keyleash, background, billing, wait_until
 from harness.waiting import free_port
 
 MEASURED, LOAD = ["taskset", "-c", "0"], ["taskset", "-c", "1"]
@@ -102,7 +102,7 @@ class Rig(contextlib.ExitStack):
     def wrk(
         self, target: Target, path: str, lua: str = "", connections: int = 32, seconds: int = 1
     ) -> Run:
-        script = self.folder / "wrk.lua"
+        script = self.folder / f"wrk-{target.pid}.lua"
         script.write_text(lua)
         options = [f"-c{connections}", f"-d{seconds}s", "-t1", "--latency", "-s", str(script)]
         options += ["-H", f"authorization: Bearer {target.token}", target.base + path]
@@ -118,6 +118,20 @@ class Rig(contextlib.ExitStack):
             calls_a_second=int(calls[1]) / seconds,
             median_us=float(median[1]) * {"us": 1, "ms": 1e3, "s": 1e6}[median[2]],
         )
+
+
+def extra_cost(
+    rig: Rig, base: Target, other: Target, call: tuple[str, str], rounds: int
+) -> list[float]:
+    """The quartiles of the CPU time that `other` needs beyond `base`, in percent.
+
+    Both are loaded at once: a machine's speed drifts by more than the difference that is sought.
+    """
+    more = []
+    for _ in range(rounds + 1):
+        first = background(lambda: rig.wrk(base, *call))
+        more.append((rig.wrk(other, *call).cpu_us / first.result().cpu_us - 1) * 100)
+    return statistics.quantiles(more[1:])
 
 
 def task_at(keyleash: Keyleash, agent: str = "support") -> Target:

@@ -12,7 +12,7 @@ import statistics
 import time
 
 from bench import peers
-from bench.rig import LOAD, Rig, Target, in_turns, resident_mb, task_at
+from bench.rig import LOAD, Rig, Target, extra_cost, in_turns, resident_mb, task_at
 from harness import Keyleash, billing
 from harness.redis import Redis
 
@@ -34,7 +34,6 @@ def compare_proxies(rig: Rig, rounds: int) -> None:
     keyleash = rig.keyleash(billing.policy(rig), tls=True)
     proxies = {
         "Keyleash": task_at(keyleash),
-        "on Redis": task_at(*cluster(rig, 1, tls=True)),
         "Envoy": peers.envoy(rig),
         "nginx": peers.nginx(rig),
     }
@@ -58,6 +57,14 @@ def compare_proxies(rig: Rig, rounds: int) -> None:
             f"reply of {kilobytes} KB, CPU us",
             lambda p: rig.wrk(p, "/v1/files/large", "", 4).cpu_us,
         )
+
+
+def compare_stores(rig: Rig, rounds: int) -> None:
+    embedded, shared = rig.keyleash(billing.policy(rig), tls=True), cluster(rig, 1, tls=True)[0]
+    low, more, high = extra_cost(rig, task_at(embedded), task_at(shared), (READ, ""), 5 * rounds)
+    print(
+        f"a read on Redis: {more:.1f}% more CPU; the middle half is {low:.1f}% to {high:.1f}%"
+    )
 
 
 def mint(rig: Rig) -> None:
@@ -92,6 +99,7 @@ def main() -> None:
     with Rig() as rig:
         compare_proxies(rig, rounds)
     with Rig() as rig:
+        compare_stores(rig, rounds)
         mint(rig)
         kill([rig.keyleash(billing.policy(rig))], "on one node")
         kill(cluster(rig, 3, core=[]), "on three nodes")

@@ -19,12 +19,17 @@ use crate::store::cluster::{Cluster, blocking};
 const RECORDS_KEPT: u64 = 100_000;
 const MINUTES_KEPT: i64 = 8 * 24 * 60;
 const BINDING: &str = "redis/audit";
+const COUNT_EVERY: Duration = Duration::from_secs(5);
+/// More than this at once means load, under which the counts can wait.
+const FEW_RECORDS: i64 = 16;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Shared {
     pub cluster: Arc<Cluster>,
     /// Held while shipping, so that no record goes twice.
     reader: parking_lot::Mutex<Connection>,
+    /// When the activity counts were last sent. Summing them costs more than the records do.
+    counted: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Audit {
@@ -39,7 +44,10 @@ impl Audit {
         let Some(shared) = &self.shared else { return };
         loop {
             let written = self.writer.next_write();
-            if shared.ship().await.is_err() || written.durable().await.is_err() {
+            // Also without a write, for the counts that a burst has left unsent.
+            let written =
+                async { tokio::time::timeout(COUNT_EVERY, written.durable()).await.unwrap_or(Ok(())) };
+            if shared.ship().await.is_err() || written.await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
@@ -51,6 +59,7 @@ impl Shared {
         Ok(Arc::new(Self {
             cluster,
             reader: Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY)?.into(),
+            counted: Default::default(),
         }))
     }
 
@@ -75,6 +84,11 @@ impl Shared {
                 cluster
                     .call::<()>("ship", (&cluster.node, seq, lines(text).count(), sealed, RECORDS_KEPT))?;
             }
+            let mut counted = this.counted.lock();
+            if counted.is_some_and(|counted| counted.elapsed() < COUNT_EVERY) && last - after > FEW_RECORDS {
+                return Ok(());
+            }
+            *counted = Some(Instant::now());
             let since = Timestamp::now().as_second() / 60 - if after == 0 { MINUTES_KEPT } else { 1 };
             let mut select = reader.prepare_cached(
                 "SELECT minute || ' ' || ?2, printf('%d %d %d', sum(calls), sum(refusals), sum(approvals))

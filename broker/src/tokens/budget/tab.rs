@@ -158,8 +158,8 @@ fn take(lines: &[Line], cost: &Cost) -> bool {
 
 fn block(measure: Measure) -> u64 {
     match measure {
-        Measure::Calls => 1000,
-        Measure::BytesIn | Measure::BytesOut => 16 << 20,
+        Measure::Calls => 10_000,
+        Measure::BytesIn | Measure::BytesOut => 256 << 20,
         Measure::ModelTokens => 10_000,
         Measure::Irreversible | Measure::Sum(_) => 0,
     }
