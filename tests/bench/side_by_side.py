@@ -62,9 +62,7 @@ def compare_proxies(rig: Rig, rounds: int) -> None:
 def compare_stores(rig: Rig, rounds: int) -> None:
     embedded, shared = rig.keyleash(billing.policy(rig), tls=True), cluster(rig, 1, tls=True)[0]
     low, more, high = extra_cost(rig, task_at(embedded), task_at(shared), (READ, ""), 5 * rounds)
-    print(
-        f"a read on Redis: {more:.1f}% more CPU; the middle half is {low:.1f}% to {high:.1f}%"
-    )
+    print(f"a read on Redis: {more:.1f}% more CPU; the middle half is {low:.1f}% to {high:.1f}%")
 
 
 def mint(rig: Rig) -> None:
