@@ -79,7 +79,9 @@ def test_a_role_opens_its_own_routes_and_no_others(keyleash, agent, role):
     for route, needed, status in GUARDED:
         expected = status if needed in (role, ANY_ROLE) else 403
         assert try_route(caller, route).status_code == expected, route
-    refused = [route for route, needed, _ in GUARDED if needed not in (role, ANY_ROLE)]
+    refused = {route for route, needed, _ in GUARDED if needed not in (role, ANY_ROLE)}
+    # That page is open to every role, and itself asks for an invitation.
+    refused -= {"POST /account/passkeys"}
     keyleash.recorded(len(refused), kind="control", user="oncall", code="forbidden")
 
 

@@ -165,6 +165,7 @@ def test_the_owner_hears_once_and_then_a_summary(keyleash, api, stand_in):
 def test_a_secret_echoed_in_a_websocket_message_is_detected(keyleash, api, agent):
     api.route("GET /v1/socket")(streams.echo_messages)
     with streams.open_socket(agent, api) as socket:
+        assert socket.recv() == "hello"
         socket.send(billing.SECRET)
         assert socket.recv() == "*" * len(billing.SECRET)
     wait_until(lambda: "echoed_secret" in keyleash.run("audit").stdout)
