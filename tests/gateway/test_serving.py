@@ -80,9 +80,10 @@ def test_an_endless_stream_does_not_prevent_shutdown(keyleash, agent, api):
 def test_the_gateway_outlives_running_out_of_descriptors(keyleash, agent):
     pid = keyleash.process.pid
     usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (64, usual[1]))
+    # Fewer than it has open, since under a higher limit it closes strangers in time.
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (4, usual[1]))
     with ExitStack() as crowd:
-        for _ in range(80):
+        for _ in range(8):
             crowd.enter_context(Wire(agent))
         wait_until(lambda: "Too many open files" in keyleash.log)
     resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
