@@ -22,8 +22,10 @@ IDENTITY = {
 
 def git(folder, *args, env=None, check=True):
     env = (env or clean_env()) | IDENTITY
+    # Known fault: over HTTP/2 a refused push sometimes hangs. Drop this setting with the fix.
+    command = ["git", "-c", "http.version=HTTP/1.1", *args]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["git", *args], cwd=folder, env=env, process_group=0, **pipes) as process:
+    with subprocess.Popen(command, cwd=folder, env=env, process_group=0, **pipes) as process:
         try:
             output = process.communicate(timeout=6 * PATIENCE)
         except BaseException:
